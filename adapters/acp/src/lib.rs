@@ -1,0 +1,1 @@
+//! A client for agents that speak the Agent Client Protocol.

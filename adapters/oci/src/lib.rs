@@ -1,0 +1,1 @@
+//! Pulls OCI images from a registry or a directory, and unpacks their layers.
