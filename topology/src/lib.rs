@@ -54,10 +54,10 @@ pub use junit::{
     TestRun,
 };
 pub use plan::{
-    Agent, AgentKind, Allowlist, Assignee, BaseCommit, Check, Expect, JudgeSetting, LayeredPlan,
-    Limits, MAX_SOURCE_BYTES, ManagerDirective, Overlap, Package, Plan, PromptPart, PromptSettings,
-    SettingsError, SettingsFile, SettingsLayer, SettingsOrigin, Topology, Violation, WriteDenial,
-    plan_schema,
+    Agent, AgentKind, Allowlist, Assignee, BaseCommit, Check, Expect, Item, JudgeSetting,
+    LayeredPlan, Limits, MAX_SOURCE_BYTES, ManagerDirective, Overlap, Package, Plan, PromptPart,
+    PromptSettings, SettingsError, SettingsFile, SettingsLayer, SettingsOrigin, Topology,
+    Violation, WriteDenial, plan_schema,
 };
 pub use prompts::LastAttempt;
 pub use report::{CandidatesReport, CheckReport, PackageReport, Report, TestCounts};

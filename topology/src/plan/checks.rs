@@ -44,6 +44,8 @@ impl SettingsFile {
                 .as_ref()
                 .map_or(Ok(0), |typed| self.retries(typed))?,
             exclusive: table.exclusive,
+            owner: None,
+            item: None,
             sandbox: self.sandbox(&table.sandbox, Grants::default())?,
         })
     }

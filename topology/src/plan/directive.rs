@@ -148,6 +148,8 @@ impl Plan {
             ("command", table.command.is_some()),
             ("candidates", table.candidates.is_some()),
             ("reviewer", table.reviewer.is_some()),
+            ("check", table.check.is_some()),
+            ("optional", table.optional),
         ];
         if let Some((key, _)) = keys.iter().find(|(_, is_set)| *is_set) {
             return Err(source.refuse(

@@ -88,6 +88,10 @@ impl SettingsLayer {
             .extend(source.paths::<Pattern, Vec<_>>(&file.forbid)?);
         plan.retire
             .extend(file.retire.iter().map(|test| test.get_ref().clone()));
+        if let Some(format) = &file.format {
+            let is_off = format.get_ref().is_empty();
+            plan.format = (!is_off).then(|| source.command(format)).transpose()?;
+        }
         plan.prompts = file.prompts.clone().over(plan.prompts.clone());
         plan.limits = self.limits(plan.limits)?;
         plan.sandbox = source.sandbox(&file.sandbox, plan.sandbox.clone())?;

@@ -78,6 +78,9 @@ pub struct Plan {
     pub prompts: PromptSettings,
     /// The limits as the plan gives them. The user can amend a run's limits later.
     pub limits: Limits,
+    /// The command that formats a worktree after each attempt.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub format: Option<String>,
     /// How worktrees are set up.
     pub worktree: WorktreeSpec,
     /// What every sandboxed command is granted.
@@ -143,6 +146,24 @@ pub struct Package {
     pub candidates: u32,
     /// The agent that reviews the package's change, if any.
     pub reviewer: Option<String>,
+    /// Whether the run goes on without the package if it fails.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub optional: bool,
+    /// The commit message for the package's change, if the plan gives one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+    /// The file or folder that the package is about, if it was expanded from a table with `each`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub item: Option<Item>,
+}
+
+/// One match of a package's `each` patterns.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Item {
+    /// The `id` of the `[[packages]]` table that was expanded.
+    pub group: PackageId,
+    /// The file or folder, which commands get as `$ROPEWALK_ITEM`.
+    pub path: RepoPath,
 }
 
 /// Who does a package's work.
@@ -203,6 +224,12 @@ pub struct Check {
     /// The value that the plan gives. [`Plan::is_exclusive`] applies the default.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub exclusive: Option<bool>,
+    /// The package that defines this check in its `check` key. The check is dropped with it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub owner: Option<PackageId>,
+    /// The owner's item, which the command gets as `$ROPEWALK_ITEM`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub item: Option<RepoPath>,
     /// What this check is granted, in addition to the plan's grants.
     pub sandbox: Grants,
 }
@@ -361,6 +388,7 @@ impl Plan {
                 .into_iter()
                 .flatten(),
         );
+        commands.extend(&mut self.format);
         commands.extend(&mut self.worktree.setup);
         commands.extend(&mut self.worktree.warmup);
         commands.extend(self.checks.values_mut().map(|check| &mut check.run));
@@ -369,9 +397,10 @@ impl Plan {
                 commands.push(command);
             }
         }
-        for Package { task, agent, .. } in self.packages.values_mut() {
-            prose.push(task);
-            if let Assignee::Command(command) = agent {
+        for package in self.packages.values_mut() {
+            prose.push(&mut package.task);
+            prose.extend(&mut package.message);
+            if let Assignee::Command(command) = &mut package.agent {
                 commands.push(command);
             }
         }

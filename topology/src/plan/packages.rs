@@ -8,11 +8,12 @@ use toml::Spanned;
 use super::dependencies::stated_needs;
 use super::layers::SettingsLayer;
 use super::toml_file::{PackageTable, Text};
-use super::{Assignee, Package, Plan, SettingsError, SettingsFile};
+use super::{Assignee, Check, Package, Plan, SettingsError, SettingsFile};
 use crate::graph::Graph;
 use crate::{CheckId, PackageId, text};
 
 const MAX_CANDIDATES: i64 = 64;
+const MAX_MESSAGE_BYTES: usize = 10_000;
 const MAX_PACKAGES: usize = 20_000;
 
 impl SettingsLayer {
@@ -134,11 +135,40 @@ impl SettingsLayer {
                 .map(|check| check.get_ref().as_str().into())
                 .collect(),
             agent,
+            optional: table.optional,
+            message: table
+                .message
+                .as_ref()
+                .map(|message| source.commit_message(message))
+                .transpose()?,
+            item: None,
         };
         if package.task.trim().is_empty() && plan.agent_of(&package).is_model_driven() {
             return refuse("has no task", "say in `task` what its agent should do");
         }
         Ok(package)
+    }
+
+    /// Adds the `check` of each of this file's packages to `plan`, which must have the packages.
+    pub(super) fn add_own_checks(&self, plan: &mut Plan) -> Result<(), SettingsError> {
+        for table in &self.file.packages {
+            let Some(command) = &table.check else {
+                continue;
+            };
+            let owner = PackageId::from(id_of(table));
+            let mut id = CheckId::from(owner.as_str());
+            while plan.checks.contains_key(&id) {
+                id = format!("{id}:check").as_str().into();
+            }
+            plan.packages[&owner].checks.push(id.clone());
+            let check = Check {
+                run: self.source.command(command)?,
+                owner: Some(owner),
+                ..Check::default()
+            };
+            plan.checks.insert(id, check);
+        }
+        Ok(())
     }
 
     fn refuse_cycle(&self, packages: &IndexMap<PackageId, Package>) -> Result<(), SettingsError> {
@@ -173,6 +203,18 @@ impl SettingsLayer {
 }
 
 impl SettingsFile {
+    fn commit_message(&self, typed: &Text) -> Result<String, SettingsError> {
+        let is_refused = |c: char| c.is_control() && !matches!(c, '\n' | '\t');
+        let problem = match typed.get_ref().trim() {
+            "" => "is empty",
+            text if text.contains(is_refused) => "holds a control character",
+            text if text.len() > MAX_MESSAGE_BYTES => "is longer than 10,000 bytes",
+            text => return Ok(text.to_owned()),
+        };
+        let fix = "write a subject line, and optionally an empty line and a body";
+        Err(self.refuse(typed.span(), format!("the commit message {problem}"), fix))
+    }
+
     pub(super) fn candidates(&self, count: &Spanned<i64>) -> Result<u32, SettingsError> {
         match *count.get_ref() {
             count @ 1..=MAX_CANDIDATES => Ok(count as u32),

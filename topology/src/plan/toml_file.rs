@@ -55,6 +55,10 @@ pub(super) struct File {
     /// Tests that may disappear from a JUnit report, as `class::name`.
     #[schemars(with = "Vec<String>")]
     pub retire: Vec<Text>,
+    /// A command that formats the worktree after each attempt. Its edits outside the package's
+    /// allowlist are dropped. An empty command turns formatting off.
+    #[schemars(with = "Option<String>")]
+    pub format: Option<Text>,
     pub prompts: PromptSettings,
     pub limits: LimitsTable,
     pub worktree: WorktreeTable,
@@ -241,6 +245,15 @@ pub(super) struct PackageTable {
     pub candidates: Option<Spanned<i64>>,
     #[schemars(with = "Option<String>")]
     pub reviewer: Option<Text>,
+    /// The commit message for the package's change. Default: the one that the agent proposes.
+    #[schemars(with = "Option<String>")]
+    pub message: Option<Text>,
+    /// A shell command that checks this package, and is dropped with it.
+    #[schemars(with = "Option<String>")]
+    pub check: Option<Text>,
+    /// If the package fails, the run goes on without it.
+    #[serde(default)]
+    pub optional: bool,
 }
 
 pub(super) fn parse<T: serde::de::DeserializeOwned>(

@@ -209,6 +209,7 @@ pub(super) fn add_packages(
         return Err(source.refuse(0..0, "the plan has no packages", fix));
     }
     plan.packages = top.packages(plan)?;
+    top.add_own_checks(plan)?;
     for layer in layers {
         layer.refuse_unknown_writers(plan)?;
     }
