@@ -6,7 +6,7 @@ use ropewalk_topology::{
     Check, Digest, Exit, Grants, MAX_REPORT_BYTES, PathSet, Pattern, RedactedOutput, Secrets,
     TestResults, TestSummary,
 };
-use ropewalk_worktrees::{Shell, Worktree, WorktreeCommand};
+use ropewalk_worktrees::{CommandInput, Shell, Worktree, WorktreeCommand};
 use tokio_util::sync::CancellationToken;
 
 use crate::error::{Abort, Error};
@@ -52,7 +52,7 @@ impl CheckExecutor<'_> {
         let command = WorktreeCommand {
             script: &check.run,
             shell: Shell::Strict,
-            stdin: b"",
+            stdin: CommandInput::default(),
             env,
             grants: &self.grants.merged_with(&check.sandbox),
             timeout: self.timeout,

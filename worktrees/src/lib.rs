@@ -33,8 +33,8 @@ mod written_files;
 pub use ropewalk_git::{CapturedChange, CommitTime};
 pub use ropewalk_sandbox::disk_usage::size_bytes;
 pub use ropewalk_sandbox::{
-    ActiveInstant, FeatureCheck, LoopbackService, MissingFeature, OutputStream, Sandbox,
-    SandboxError, SandboxSupport, Shell, current_exe_path, probe, run_helper_if_asked,
+    ActiveInstant, CommandInput, FeatureCheck, LoopbackService, MissingFeature, OutputStream,
+    Sandbox, SandboxError, SandboxSupport, Shell, current_exe_path, probe, run_helper_if_asked,
 };
 
 pub use crate::carry::carried_secrets;

@@ -9,7 +9,9 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use ropewalk_git::{CapturedChange, CommitTime};
-use ropewalk_sandbox::{LoopbackService, OutputStream, SandboxCommand, Shell, boot_id, file_tree};
+use ropewalk_sandbox::{
+    CommandInput, LoopbackService, OutputStream, SandboxCommand, Shell, boot_id, file_tree,
+};
 use ropewalk_types::{Exit, Grants, PathSet, RepoPath};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
@@ -35,8 +37,8 @@ pub struct WorktreeCommand<'a> {
     pub script: &'a str,
     /// The shell that interprets the script.
     pub shell: Shell,
-    /// The whole standard input.
-    pub stdin: &'a [u8],
+    /// Where the standard input comes from.
+    pub stdin: CommandInput,
     /// Environment variables to set, by name and value.
     pub env: Vec<(String, String)>,
     /// Everything that the command is granted, including the plan's grants.
@@ -178,7 +180,7 @@ impl Worktree {
             .push(("ROPEWALK_USAGE".into(), usage.into()));
         command.shell = request.shell;
         command.exchange = Some(exchange);
-        command.stdin = request.stdin.to_vec();
+        command.stdin = request.stdin;
         command.timeout = request.timeout;
         command.grants = request.grants.clone();
         command.protect = context.read_only.clone();

@@ -8,7 +8,9 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use ropewalk_gateway::{GatewaySession, ProviderAccess};
 use ropewalk_topology::{AgentOutcome, Exit, Grants, RedactedOutput};
-use ropewalk_worktrees::{LoopbackService, OutputStream, Shell, Worktree, WorktreeCommand};
+use ropewalk_worktrees::{
+    CommandInput, LoopbackService, OutputStream, Shell, Worktree, WorktreeCommand,
+};
 use tokio::sync::{Notify, mpsc};
 use tokio_util::sync::CancellationToken;
 
@@ -118,7 +120,7 @@ pub(super) async fn run(
     let command = WorktreeCommand {
         script: &program.command,
         shell: Shell::Posix,
-        stdin: invocation.prompt.as_bytes(),
+        stdin: CommandInput::Bytes(invocation.prompt.into()),
         env: [invocation.env.clone(), program.env].concat(),
         grants: &program.grants,
         timeout: NO_TIMEOUT,

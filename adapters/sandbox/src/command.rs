@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::io;
 use std::net::{Ipv4Addr, TcpListener};
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -20,8 +21,8 @@ pub struct SandboxCommand {
     pub script: String,
     /// The shell that interprets the script.
     pub shell: Shell,
-    /// The whole standard input.
-    pub stdin: Vec<u8>,
+    /// Where the standard input comes from.
+    pub stdin: CommandInput,
     /// Environment variables, which override those from any other source.
     pub variables: Vec<(OsString, OsString)>,
     /// How long the command may run. Time in which the supervisor is suspended does not count.
@@ -76,7 +77,7 @@ impl SandboxCommand {
         Self {
             script: script.into(),
             shell: Shell::Posix,
-            stdin: Vec::new(),
+            stdin: CommandInput::default(),
             variables: Vec::new(),
             timeout: Duration::from_secs(30 * 60),
             worktree,
@@ -115,6 +116,22 @@ impl SandboxCommand {
         dirs.map(SandboxDir::host_path)
             .chain([self.temporary.as_path()])
             .chain(self.exchange.as_deref())
+    }
+}
+
+/// The source of a command's standard input.
+#[derive(Debug)]
+pub enum CommandInput {
+    /// The whole input, which is known before the command starts.
+    Bytes(Vec<u8>),
+    /// An open file. With the read end of a pipe, the caller can write to a running command.
+    Descriptor(OwnedFd),
+}
+
+impl Default for CommandInput {
+    /// Returns an empty input.
+    fn default() -> Self {
+        Self::Bytes(Vec::new())
     }
 }
 

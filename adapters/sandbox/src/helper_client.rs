@@ -1,7 +1,9 @@
 //! The supervisor's side of a running command. It starts the helper, relays the command's output,
 //! and asks the helper to stop the command when it is cancelled or runs out of time or disk space.
 
-use std::io;
+use std::fs::File;
+use std::io::{self, Seek, Write};
+use std::mem;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 use std::pin::pin;
@@ -9,13 +11,14 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use ropewalk_types::Exit;
+use rustix::fs::MemfdFlags;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, Interest};
 use tokio::net::UnixStream;
 use tokio::process::{Child, Command};
 use tokio_util::sync::CancellationToken;
 
 use crate::clock::sleep_while_active;
-use crate::command::{OutputStream, SandboxCommand};
+use crate::command::{CommandInput, OutputStream, SandboxCommand};
 use crate::disk_monitor::DiskMonitor;
 use crate::error::IoContext;
 use crate::helper_protocol::{HELPER_FLAG, HelperReport, HelperRequest, HelperResponse};
@@ -31,12 +34,13 @@ const STOP_TIMEOUT: Duration = Duration::from_secs(60);
 pub async fn run_in_helper(
     helper: &Path,
     request: &HelperRequest,
-    command: &SandboxCommand,
+    command: &mut SandboxCommand,
     disk: &DiskMonitor,
     listeners: &mut Listeners,
     stop: &CancellationToken,
     mut output: impl FnMut(OutputStream, &[u8]),
 ) -> io::Result<HelperReport> {
+    let stdin = open_input(mem::take(&mut command.stdin)).failed_to("prepare the input")?;
     let (mut child, mut control) =
         start(helper).failed_to(format_args!("start {}", helper.display()))?;
     let (mut stdout, mut stderr) = child
@@ -46,7 +50,7 @@ pub async fn run_in_helper(
         .expect("both are piped");
     // A helper that stops reading has either sent an error or closed the socket. The loop below
     // notices both.
-    let _ = send(&mut control, request, &command.stdin).await;
+    let _ = send(&mut control, request, stdin).await;
 
     let mut reason_to_stop = pin!(async {
         tokio::select! {
@@ -116,9 +120,24 @@ async fn receive(control: &UnixStream, line: &mut Vec<u8>) -> io::Result<Vec<Own
     control.async_io(Interest::READABLE, read).await
 }
 
-async fn send(control: &mut UnixStream, request: &HelperRequest, stdin: &[u8]) -> io::Result<()> {
+/// Returns the descriptor from which the command reads. Fixed bytes go into a file in memory,
+/// because a pipe would need a writer to wait for a command that may never read it.
+fn open_input(input: CommandInput) -> io::Result<OwnedFd> {
+    match input {
+        CommandInput::Descriptor(descriptor) => Ok(descriptor),
+        CommandInput::Bytes(bytes) => {
+            let mut file = File::from(rustix::fs::memfd_create("stdin", MemfdFlags::CLOEXEC)?);
+            file.write_all(&bytes)?;
+            file.rewind()?;
+            Ok(file.into())
+        }
+    }
+}
+
+async fn send(control: &mut UnixStream, request: &HelperRequest, stdin: OwnedFd) -> io::Result<()> {
+    let send_stdin = || os::send_descriptor(control.as_fd(), stdin.as_fd());
+    control.async_io(Interest::WRITABLE, send_stdin).await?;
     let mut line = serde_json::to_vec(request)?;
     line.push(b'\n');
-    control.write_all(&line).await?;
-    control.write_all(stdin).await
+    control.write_all(&line).await
 }

@@ -1,10 +1,10 @@
 //! The messages between the supervisor and the helper process, which travel over a Unix socket that
 //! is the helper's standard input.
 //!
-//! The supervisor sends a [`HelperRequest`] as one line of JSON, followed by the command's input.
-//! Any later byte asks the helper to stop the command gracefully, and closing the socket makes the
-//! helper kill it. The helper sends the listening sockets that it has bound, if any, and finally a
-//! [`HelperResponse`] as one line of JSON.
+//! The supervisor sends the descriptor of the command's input, and then a [`HelperRequest`] as one
+//! line of JSON. Any later byte asks the helper to stop the command gracefully, and closing the
+//! socket makes the helper kill it. The helper sends the listening sockets that it has bound, if
+//! any, and finally a [`HelperResponse`] as one line of JSON.
 
 use std::ffi::{CString, OsStr, OsString};
 use std::io;
@@ -76,8 +76,6 @@ pub struct RawTrace {
 pub struct HelperRequest {
     pub shell: ShellProgram,
     pub script: String,
-    /// The length of the command's input, which follows this request on the socket.
-    pub stdin_bytes: u64,
     pub variables: Vec<(OsText, OsText)>,
     /// The working directory, as the command sees it.
     pub directory: OsText,

@@ -35,8 +35,8 @@ mod os;
 
 pub use clock::ActiveInstant;
 pub use command::{
-    CommandResult, Limits, LoopbackService, Mount, Network, OutputStream, SandboxCommand,
-    SandboxDir, Shell, ToolchainWrites,
+    CommandInput, CommandResult, Limits, LoopbackService, Mount, Network, OutputStream,
+    SandboxCommand, SandboxDir, Shell, ToolchainWrites,
 };
 pub use error::SandboxError;
 pub use os::{boot_id, current_exe_path, probe, return_freed_memory, run_helper_if_asked};

@@ -128,7 +128,7 @@ impl Sandbox {
         let HelperReport { exit, trace } = run_in_helper(
             &self.helper,
             &request,
-            &command,
+            &mut command,
             &disk,
             &mut listeners,
             stop,
@@ -213,7 +213,6 @@ impl Sandbox {
         HelperRequest {
             shell: self.shell(command.shell),
             script: command.script.clone(),
-            stdin_bytes: command.stdin.len() as u64,
             variables: variables
                 .iter()
                 .map(|(name, value)| (OsText::new(name), OsText::new(value)))

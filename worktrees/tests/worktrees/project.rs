@@ -10,8 +10,8 @@ use std::time::Duration;
 use ropewalk_git::Repository;
 use ropewalk_types::{CommitId, Exit, Grants, Isolation, PathSet, WorktreeSpec};
 use ropewalk_worktrees::{
-    CapturedChange, CommitTime, Sandbox, SandboxSupport, SetupFailure, Shell, Worktree,
-    WorktreeCommand, WorktreeConfig, WorktreeError, Worktrees,
+    CapturedChange, CommandInput, CommitTime, Sandbox, SandboxSupport, SetupFailure, Shell,
+    Worktree, WorktreeCommand, WorktreeConfig, WorktreeError, Worktrees,
 };
 use tempfile::TempDir;
 use tokio_util::sync::CancellationToken;
@@ -222,7 +222,7 @@ pub async fn execute(
     let command = WorktreeCommand {
         script: &format!("set -e; {script}"),
         shell: Shell::Posix,
-        stdin: b"",
+        stdin: CommandInput::default(),
         env: Vec::new(),
         grants: &Grants::default(),
         timeout: Duration::from_secs(60),

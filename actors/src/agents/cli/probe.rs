@@ -6,7 +6,7 @@ use ropewalk_agent_clis::{AccountProblem, CliResult, InstalledCli, OutputUpdate}
 use ropewalk_gateway::ProviderAccess;
 use ropewalk_llm::Protocol;
 use ropewalk_topology::{Exit, Plan, Secrets, WorktreeSpec, text};
-use ropewalk_worktrees::{OutputStream, Shell, WorktreeCommand};
+use ropewalk_worktrees::{CommandInput, OutputStream, Shell, WorktreeCommand};
 
 use super::output::MAX_ERROR_CHARS;
 use super::sign_in::SignIn;
@@ -87,7 +87,7 @@ impl CliAgent<'_> {
             let command = WorktreeCommand {
                 script: &program.command,
                 shell: Shell::Posix,
-                stdin: PROMPT.as_bytes(),
+                stdin: CommandInput::Bytes(PROMPT.into()),
                 env: program.env,
                 grants: &program.grants,
                 timeout: TIMEOUT,

@@ -1,15 +1,13 @@
 //! The helper process, which confines a command, runs it, and reports how it ended.
 
-use std::fs::File;
-use std::io::{self, BufRead, Read, Seek, Write};
-use std::os::fd::AsFd;
+use std::io::{self, BufRead, Read, Write};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
 use ropewalk_types::Exit;
-use rustix::fs::MemfdFlags;
 use rustix::process::{DumpableBehavior, Pid, Resource, Rlimit, Signal};
 use rustix::thread::{CapabilitySet, CapabilitySets};
 
@@ -49,23 +47,20 @@ fn send_response(mut writer: impl Write, response: &impl serde::Serialize) -> io
 
 fn run(control: &UnixStream) -> io::Result<HelperReport> {
     sys::reset_signals();
-    let mut reader = io::BufReader::new(control);
+    let mut first_bytes = Vec::new();
+    let stdin = fd_passing::receive(control.as_fd(), &mut first_bytes)?.pop();
+    let stdin = stdin.ok_or_else(|| io::Error::other("the request came without an input"))?;
+    let mut reader = io::BufReader::new(first_bytes.as_slice().chain(control));
     let mut line = Vec::new();
     reader.read_until(b'\n', &mut line)?;
     let request: HelperRequest = serde_json::from_slice(&line).failed_to("read the request")?;
-    // The input goes into a file, because a pipe would need a writer to wait for a command that may
-    // never read it.
-    let mut stdin = File::from(rustix::fs::memfd_create("stdin", MemfdFlags::CLOEXEC)?);
-    if io::copy(&mut reader.by_ref().take(request.stdin_bytes), &mut stdin)? < request.stdin_bytes
-        || !reader.buffer().is_empty()
-    {
-        // The supervisor has gone away, or has already asked for the command to stop.
+    if !reader.buffer().is_empty() {
+        // The supervisor has already asked for the command to stop.
         return Ok(HelperReport {
             exit: Exit::Stopped,
             trace: None,
         });
     }
-    stdin.rewind()?;
 
     let mut shell = shell_command(&request, stdin);
     lower_limit(Resource::Fsize, request.limits.disk_bytes)?;
@@ -81,7 +76,7 @@ fn run(control: &UnixStream) -> io::Result<HelperReport> {
     processes.wait(control, request.limits)
 }
 
-fn shell_command(request: &HelperRequest, stdin: File) -> Command {
+fn shell_command(request: &HelperRequest, stdin: OwnedFd) -> Command {
     let program: &Path = &request.shell.program;
     let mut shell = Command::new(program);
     shell

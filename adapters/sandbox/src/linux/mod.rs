@@ -24,7 +24,7 @@ use std::path::PathBuf;
 
 use ropewalk_types::Exit;
 
-pub use self::fd_passing::receive as receive_with_descriptors;
+pub use self::fd_passing::{receive as receive_with_descriptors, send as send_descriptor};
 pub use self::helper::run_helper_if_asked;
 pub use self::probe::probe;
 pub use self::sys::return_freed_memory;

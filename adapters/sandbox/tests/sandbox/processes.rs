@@ -5,7 +5,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
-use ropewalk_sandbox::{Sandbox, SandboxDir};
+use ropewalk_sandbox::{CommandInput, Sandbox, SandboxDir};
 use ropewalk_types::{Exit, Isolation};
 use rustix::process::{Pid, Signal};
 use tokio_util::sync::CancellationToken;
@@ -41,7 +41,7 @@ async fn until_none_survives(root: &std::path::Path) {
 async fn input_output_and_exit_arrive_whole() {
     for fixture in Fixture::for_tiers(ALL_TIERS) {
         let mut command = fixture.command("cat; echo problem >&2; exit 3");
-        command.stdin = vec![b'x'; 3 << 20];
+        command.stdin = CommandInput::Bytes(vec![b'x'; 3 << 20]);
         let output = fixture.run(command).await;
         assert_eq!(
             (output.result.exit, output.stdout.len(), &*output.stderr),
@@ -49,8 +49,23 @@ async fn input_output_and_exit_arrive_whole() {
         );
 
         let mut command = fixture.command("kill -9 $$");
-        command.stdin = vec![b'x'; 3 << 20];
+        command.stdin = CommandInput::Bytes(vec![b'x'; 3 << 20]);
         assert_eq!(fixture.run(command).await.result.exit, Exit::Signal(9));
+    }
+}
+
+#[tokio::test]
+async fn a_command_reads_input_that_is_written_in_reply_to_its_output() {
+    use std::io::Write;
+
+    for fixture in Fixture::for_tiers(ALL_TIERS) {
+        let (reader, mut writer) = std::io::pipe().unwrap();
+        let mut command = fixture.command("echo question; read answer; exit $answer");
+        command.stdin = CommandInput::Descriptor(reader.into());
+        let reply = |_, _: &[u8]| _ = writer.write_all(b"7\n");
+        let stop = CancellationToken::new();
+        let result = fixture.sandbox().run(command, &stop, reply).await;
+        assert_eq!(result.unwrap().exit, Exit::Code(7));
     }
 }
 
