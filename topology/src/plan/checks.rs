@@ -23,6 +23,13 @@ impl SettingsFile {
                 "make the command write one, and name it in `junit`",
             ));
         }
+        if let Some(only) = table.only.as_ref().filter(|_| table.junit.is_none()) {
+            return Err(self.refuse(
+                only.span(),
+                "`only` needs a JUnit report, to know which tests have failed",
+                "make `run` and `only` write one, and name it in `junit`",
+            ));
+        }
         Ok(Check {
             run: self.command(&table.run)?,
             expect: expect.map(|expect| *expect.get_ref()).unwrap_or_default(),
@@ -38,6 +45,11 @@ impl SettingsFile {
                 .junit
                 .as_ref()
                 .map(|typed| self.report_pattern(typed))
+                .transpose()?,
+            only: table
+                .only
+                .as_ref()
+                .map(|only| self.command(only))
                 .transpose()?,
             retries: table
                 .retries

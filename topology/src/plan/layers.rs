@@ -153,6 +153,7 @@ impl SettingsLayer {
         };
         let LimitsTable {
             jobs,
+            checks,
             attempts,
             timeout,
             usd,
@@ -160,6 +161,10 @@ impl SettingsLayer {
         } = &self.file.limits;
         Ok(Limits {
             jobs: self.limit(jobs, lower.jobs, count)?,
+            checks: match checks {
+                Some(_) => Some(self.limit(checks, lower.checks_at_once(), count)?),
+                None => lower.checks,
+            },
             attempts: self.limit(attempts, lower.attempts, count)?,
             timeout_ms: self.limit(timeout, lower.timeout_ms, duration)?,
             usd: self.limit(usd, lower.usd, budget)?,

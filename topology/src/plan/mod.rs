@@ -112,8 +112,11 @@ pub enum JudgeSetting {
 /// The limits on a run's concurrency, time and cost.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Limits {
-    /// How many agents and checks may run at once.
+    /// How many agents and checks may run at once. If `checks` is set, this counts agents only.
     pub jobs: u32,
+    /// How many checks may run at once, if checks have slots of their own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checks: Option<u32>,
     /// How many attempts each package gets.
     pub attempts: u32,
     /// The time limit for each attempt, each check and setup.
@@ -218,6 +221,10 @@ pub struct Check {
     pub hidden: bool,
     /// The JUnit XML that the command writes: a file, a pattern or a directory.
     pub junit: Option<Pattern>,
+    /// A shell command that runs only the tests that the file `$ROPEWALK_TESTS` names. It is used
+    /// to search for a culprit, and never for the verdict.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub only: Option<String>,
     /// How often a red result is run again.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub retries: u32,
@@ -391,7 +398,10 @@ impl Plan {
         commands.extend(&mut self.format);
         commands.extend(&mut self.worktree.setup);
         commands.extend(&mut self.worktree.warmup);
-        commands.extend(self.checks.values_mut().map(|check| &mut check.run));
+        for check in self.checks.values_mut() {
+            commands.push(&mut check.run);
+            commands.extend(&mut check.only);
+        }
         for agent in self.agents.values_mut() {
             if let AgentKind::Command(command) = &mut agent.driver {
                 commands.push(command);
@@ -430,6 +440,11 @@ impl Plan {
 }
 
 impl Limits {
+    /// Returns how many checks may run at once.
+    pub fn checks_at_once(&self) -> u32 {
+        self.checks.unwrap_or(self.jobs)
+    }
+
     /// Returns the time limit for each attempt, each check and setup.
     pub fn timeout(&self) -> Duration {
         Duration::from_millis(self.timeout_ms)
@@ -440,6 +455,7 @@ impl Default for Limits {
     fn default() -> Self {
         Self {
             jobs: 4,
+            checks: None,
             attempts: 2,
             timeout_ms: 30 * 60 * 1000,
             usd: Usd::from_micros(20_000_000),

@@ -80,9 +80,12 @@ pub(super) enum JudgeKey {
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct LimitsTable {
-    /// How many agents and checks may run at once.
+    /// How many agents and checks may run at once. If `checks` is set, this counts agents only.
     #[schemars(with = "Option<i64>")]
     pub jobs: Option<Spanned<i64>>,
+    /// How many checks may run at once, in slots of their own. Default: checks share `jobs`.
+    #[schemars(with = "Option<i64>")]
+    pub checks: Option<Spanned<i64>>,
     /// How many attempts each package gets.
     #[schemars(with = "Option<i64>")]
     pub attempts: Option<Spanned<i64>>,
@@ -201,6 +204,10 @@ pub(super) struct CheckTable {
     /// The JUnit XML that the command writes: a file, a pattern or a directory.
     #[schemars(with = "Option<String>")]
     pub junit: Option<Text>,
+    /// A shell command that runs only the tests that the file $ROPEWALK_TESTS names, one
+    /// `class::name` a line, and writes the same report. It speeds up the search for a culprit.
+    #[schemars(with = "Option<String>")]
+    pub only: Option<Text>,
     /// How often a red check is run again. A later green result counts, and is reported as flaky.
     /// Default: 0.
     #[schemars(with = "Option<i64>")]

@@ -130,6 +130,7 @@ impl TenantPolicy {
             require_at_most("daily_usd", "a budget", limits.usd, cap)?;
         }
         require_at_most("jobs", "a job limit", limits.jobs, self.jobs)?;
+        require_at_most("jobs", "a check limit", limits.checks_at_once(), self.jobs)?;
         require_at_most(
             "attempts",
             "an attempt limit",
