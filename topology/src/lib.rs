@@ -33,6 +33,7 @@ mod refused_writes;
 mod report;
 mod review;
 mod run;
+mod saved_conversation;
 mod trial;
 mod usage_file;
 mod verdict;
@@ -66,6 +67,7 @@ pub use run::{
     Approval, ApprovalError, Attempt, IllegalEvent, LeadAction, LimitsChange, PackagePhase,
     PackageState, PackageStatus, Run, SessionOutcome, StopReason, TransitionError, WorkerAction,
 };
+pub use saved_conversation::SavedConversation;
 pub use trial::{ExperimentId, ResolvedBases, Trial, TrialSlot};
 pub use usage_file::{UsageTotal, read_usage};
 pub use verdict::{Assessment, Criterion, CriterionResult, Evaluation, Finding, Verdict};

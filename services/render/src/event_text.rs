@@ -39,6 +39,7 @@ pub fn is_shown_in_progress(event: &Event) -> bool {
             | Event::CallEnded(CallEnded { pause_ms: None, .. })
             | Event::ConsultationEnded { .. }
             | Event::AttemptEnded { .. }
+            | Event::ConversationSaved(_)
             | Event::ChangeAccepted
             | Event::CheckStarted { .. }
             | Event::PublishStarted { .. }
@@ -142,6 +143,7 @@ pub fn describe_event(run: &Run, event: &Event) -> String {
         Event::WritesRefused { paths } => {
             format!("the sandbox refused writes to {}", text::list(paths, 5))
         }
+        Event::ConversationSaved(_) => "saved the conversation for a later launch".to_owned(),
         Event::ChangeAccepted => "the change stays within its allowlist".to_owned(),
         Event::AttemptVoided => "attempt interrupted; it does not count".to_owned(),
         Event::AttemptFailed { failure, .. } if failure.question.is_some() => {

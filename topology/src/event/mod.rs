@@ -19,8 +19,8 @@ use crate::merge::{MergedResult, PackageConflict, RejectedPackage};
 use crate::{
     AgentOutcome, Assessment, BundleId, CallEnded, CallStarted, CanaryAssignment, CaptureResult,
     CheckId, CheckStatus, CommitId, Cost, Digest, Evaluation, Evidence, Failure, FailureReason,
-    Isolation, ManagerDirective, PackageId, Plan, RepoPath, ReviewOpinion, Snapshot, TreeId, Trial,
-    Usd, Violation,
+    Isolation, ManagerDirective, PackageId, Plan, RepoPath, ReviewOpinion, SavedConversation,
+    Snapshot, TreeId, Trial, Usd, Violation,
 };
 
 /// The version of the stored format. Raise it when an older Ropewalk could not read the log.
@@ -155,6 +155,8 @@ pub enum Event {
         /// The protected paths that the output names.
         paths: Vec<RepoPath>,
     },
+    /// The agent's program has ended, and its conversation was stored for a later launch.
+    ConversationSaved(SavedConversation),
     /// The agent ended, and its worktree was captured.
     AttemptEnded {
         /// How the agent ended.
@@ -374,6 +376,7 @@ impl Event {
             | Self::PublishStarted { .. }
             | Self::RunFinished
             | Self::WritesRefused { .. }
+            | Self::ConversationSaved(_)
             | Self::ChangeAccepted
             | Self::AttemptVoided
             | Self::PackageBlocked { .. }
@@ -436,6 +439,7 @@ impl Event {
             | Self::LessonsInjected { .. }
             | Self::AttemptStarted { .. }
             | Self::WritesRefused { .. }
+            | Self::ConversationSaved(_)
             | Self::AttemptEnded { .. }
             | Self::ChangeAccepted
             | Self::AttemptVoided

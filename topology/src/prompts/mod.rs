@@ -1,5 +1,6 @@
 //! Builds the prompt for each kind of session.
 
+mod continuation;
 mod judge;
 mod manager;
 mod planner;
@@ -8,6 +9,7 @@ mod worker;
 
 use std::fmt::Write;
 
+pub use continuation::{Continuation, ConversationPlan};
 pub use planner::RepositoryMap;
 pub use worker::LastAttempt;
 

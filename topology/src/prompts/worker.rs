@@ -10,6 +10,11 @@ use crate::{
 
 const MAX_OUTPUT_BYTES: usize = 16_000;
 const MAX_LISTED: usize = 50;
+pub(super) const TASK_TITLE: &str = "Your task";
+pub(super) const FEEDBACK_TITLE: &str = "Your last attempt";
+pub(super) const EDITS_KEPT: &str =
+    "Your earlier edits within the allowlist are in the worktree. Continue from them.";
+pub(super) const EDITS_NOT_KEPT: &str = "None of its edits are in the worktree.";
 
 /// What the actors know about the last attempt that the log alone does not say.
 #[derive(Debug, Default)]
@@ -34,6 +39,19 @@ impl Run {
              your change in the current folder; there is no need to commit it.",
             id.as_str(),
         );
+        let sections = self.worker_sections(role, id, last);
+        compose(&opening, &plan.prompts.worker, &sections)
+    }
+
+    /// Returns the title and the text of each section. An agent that continues a saved conversation
+    /// is sent only the sections whose text has changed.
+    pub(super) fn worker_sections(
+        &self,
+        role: &Role,
+        id: &PackageId,
+        last: &LastAttempt,
+    ) -> Vec<(&'static str, String)> {
+        let plan = self.plan();
         let unless_omitted = |part, text| {
             if plan.prompts.omits(part) {
                 String::new()
@@ -41,13 +59,13 @@ impl Run {
                 text
             }
         };
-        let sections = [
+        vec![
             ("Goal", unless_omitted(PromptPart::Goal, plan.goal.clone())),
             (
                 "Contract",
                 unless_omitted(PromptPart::Contract, plan.contract.clone()),
             ),
-            ("Your task", plan.packages[id].task.clone()),
+            (TASK_TITLE, plan.packages[id].task.clone()),
             ("What you may change", self.allowlist_section(id)),
             (
                 "Work already in your worktree",
@@ -61,11 +79,10 @@ impl Run {
             ("Lessons", self.lessons_section(role, id)),
             ("The user's answers", self.answers_section(id)),
             (
-                "Your last attempt",
+                FEEDBACK_TITLE,
                 unless_omitted(PromptPart::Feedback, self.feedback_section(role, id, last)),
             ),
-        ];
-        compose(&opening, &plan.prompts.worker, &sections)
+        ]
     }
 
     fn handover_section(&self, id: &PackageId) -> String {
@@ -227,10 +244,9 @@ impl Run {
             feedback += &text::fenced("The output", &text::excerpt(output, MAX_OUTPUT_BYTES));
         }
         if last.edits_kept {
-            feedback +=
-                "Your earlier edits within the allowlist are in the worktree. Continue from them.";
+            feedback += EDITS_KEPT;
         } else if !feedback.is_empty() {
-            feedback += "None of its edits are in the worktree.";
+            feedback += EDITS_NOT_KEPT;
         }
         feedback
     }

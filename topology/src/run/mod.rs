@@ -13,6 +13,7 @@ mod policy;
 mod recheck;
 mod reducer;
 mod retries;
+mod saved_conversations;
 mod schedule;
 mod sessions;
 mod status;
@@ -40,8 +41,8 @@ use crate::graph::Graph;
 use crate::lessons::LessonId;
 use crate::{
     Allowlist, BundleId, CanaryAssignment, CanaryObservation, CheckId, Cost, Digest, Evidence,
-    Isolation, Limits, PackageId, Plan, ReviewOpinion, Role, RunId, Sample, Snapshot, TreeId,
-    Trial, ValidatedRun, text,
+    Isolation, Limits, PackageId, Plan, ReviewOpinion, Role, RunId, Sample, SavedConversation,
+    Snapshot, TreeId, Trial, ValidatedRun, text,
 };
 
 /// The state of a run after some prefix of its log.
@@ -59,6 +60,8 @@ pub struct Run {
     check_runs: u64,
     sessions: HashMap<Role, Session>,
     conversations: HashMap<Role, Conversation>,
+    /// The latest conversation of each session whose agent is a program.
+    saved_conversations: HashMap<Role, SavedConversation>,
     cost: Cost,
     /// The latest epoch, or `None` until a supervisor has started the run.
     epoch: Option<Epoch>,
@@ -114,6 +117,7 @@ impl Run {
             check_runs: 0,
             sessions: HashMap::new(),
             conversations: HashMap::new(),
+            saved_conversations: HashMap::new(),
             cost: Cost::ZERO,
             epoch: None,
             earlier_ms: 0,

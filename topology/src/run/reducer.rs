@@ -157,6 +157,7 @@ impl Run {
                 self.add_cost(role, *cost);
             }
             Event::Agent(event) => self.apply_agent_event(role, event)?,
+            Event::ConversationSaved(saved) => self.save_conversation(role, saved)?,
             Event::LessonsInjected { lessons } => self.inject_lessons(role, lessons)?,
 
             Event::ConsultationStarted { prompt, .. } => {
@@ -295,6 +296,7 @@ impl Run {
 
         let definition = &self.validated.plan.packages[index];
         self.packages[index].apply_from(role, event, definition)?;
+        self.settle_conversations(package, event);
 
         match (event, &self.packages[index].phase) {
             (Event::AttemptStarted { .. }, _) => self.set_running(role, true),
