@@ -57,7 +57,7 @@ pub use junit::{
 pub use plan::{
     Agent, AgentKind, Allowlist, Assignee, BaseCommit, Check, Expect, Item, JudgeSetting,
     LayeredPlan, Limits, MAX_SOURCE_BYTES, ManagerDirective, Overlap, Package, Plan, PromptPart,
-    PromptSettings, SettingsError, SettingsFile, SettingsLayer, SettingsOrigin, Topology,
+    PromptSettings, Service, SettingsError, SettingsFile, SettingsLayer, SettingsOrigin, Topology,
     Violation, WriteDenial, plan_schema,
 };
 pub use prompts::LastAttempt;

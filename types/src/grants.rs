@@ -8,7 +8,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{PathSet, RepoPath};
+use crate::{ImageReference, PathSet, RepoPath};
 
 /// The `sandbox` table of a plan: what a command may use beyond its worktree.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,6 +36,10 @@ impl Grants {
 /// The `worktree` table of a plan: what every worktree contains besides tracked files.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct WorktreeSpec {
+    /// The image whose file system commands run in, instead of the host's. It is pinned to a digest
+    /// before a run starts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image: Option<ImageReference>,
     /// The shell command that prepares a worktree, usually by installing dependencies.
     pub setup: Option<String>,
     /// A command that fills build caches. It runs after setup at the base commit, and editing a

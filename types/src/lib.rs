@@ -11,6 +11,7 @@ mod digest;
 mod git_objects;
 mod grants;
 mod ids;
+mod image;
 mod model;
 pub mod paths;
 mod process;
@@ -29,6 +30,7 @@ pub use git_objects::{
 };
 pub use grants::{Grants, Host, HostError, WorktreeSpec};
 pub use ids::{CheckId, PackageId, Role, RunId, SessionId, SessionIdError};
+pub use image::{ImageReference, ImageReferenceError};
 pub use model::{
     AgentPreset, CallEnded, CallId, CallOutcome, CallStarted, Price, Provider, TokenCounts,
 };

@@ -196,7 +196,10 @@ impl Evidence {
     pub fn hash_inputs(tree: &TreeId, environment: Digest, id: &CheckId, check: &Check) -> Digest {
         let definition = serde_json::to_vec(&(id, &check.run, &check.junit, &check.sandbox));
         let definition = definition.expect("a validated check came from TOML, so it is valid JSON");
-        Digest::of_parts([tree.as_str().as_bytes(), environment.as_ref(), &definition])
+        let services = (!check.services.is_empty())
+            .then(|| serde_json::to_vec(&check.services).expect("a service is valid JSON"));
+        let parts = [tree.as_str().as_bytes(), environment.as_ref(), &definition];
+        Digest::of_parts(parts.into_iter().chain(services.as_deref()))
     }
 
     /// Returns whether the check passed according to its `expect`. Losing a test that passed at

@@ -1,16 +1,22 @@
 //! Reads an `[agents.NAME]` table.
 
+use indexmap::IndexMap;
 use toml::Spanned;
 use url::Url;
 
 use super::toml_file::{AgentTable, PriceTable, Text};
-use super::{Agent, AgentKind, AgentSettings, ProviderRoute, SettingsError, SettingsFile};
+use super::{Agent, AgentKind, AgentSettings, ProviderRoute, Service, SettingsError, SettingsFile};
 use crate::{AgentPreset, Grants, Price, Provider, text};
 
 const MAX_SETTING: i64 = 2_000_000;
 
 impl SettingsFile {
-    pub(super) fn agent(&self, name: &Text, table: &AgentTable) -> Result<Agent, SettingsError> {
+    pub(super) fn agent(
+        &self,
+        name: &Text,
+        table: &AgentTable,
+        services: &IndexMap<String, Service>,
+    ) -> Result<Agent, SettingsError> {
         let refuse = |problem: &str, fix: &str| {
             Err(self.refuse(
                 name.span(),
@@ -84,6 +90,7 @@ impl SettingsFile {
                 .map(|provider| self.route(provider, table))
                 .transpose()?,
             login,
+            services: self.listed_services(&table.services, services)?,
             sandbox: self.sandbox(&table.sandbox, Grants::default())?,
         })
     }

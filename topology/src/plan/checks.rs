@@ -2,16 +2,21 @@
 
 use std::net::IpAddr;
 
+use indexmap::IndexMap;
 use toml::Spanned;
 
 use super::toml_file::{CheckTable, Text};
-use super::{Check, Expect, Plan, SettingsError, SettingsFile};
+use super::{Check, Expect, Plan, Service, SettingsError, SettingsFile};
 use crate::{Grants, Host, Isolation, Pattern, RepoPath};
 
 const MAX_RETRIES: i64 = 100;
 
 impl SettingsFile {
-    pub(super) fn check(&self, table: &CheckTable) -> Result<Check, SettingsError> {
+    pub(super) fn check(
+        &self,
+        table: &CheckTable,
+        services: &IndexMap<String, Service>,
+    ) -> Result<Check, SettingsError> {
         let expect = table.expect.as_ref();
         if let Some(expect) = expect.filter(|expect| *expect.get_ref() == Expect::NoWorse)
             && table.junit.is_none()
@@ -58,6 +63,7 @@ impl SettingsFile {
             exclusive: table.exclusive,
             owner: None,
             item: None,
+            services: self.listed_services(&table.services, services)?,
             sandbox: self.sandbox(&table.sandbox, Grants::default())?,
         })
     }

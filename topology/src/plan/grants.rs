@@ -12,6 +12,7 @@ impl File {
 
         // The tables are destructured so that a new key cannot be overlooked here.
         let WorktreeTable {
+            image,
             setup,
             warmup,
             inputs,
@@ -21,6 +22,11 @@ impl File {
         let listed = [inputs, carry, network].into_iter().flatten().flatten();
         for value in listed.chain(setup).chain(warmup) {
             found.push(("worktree", value.span()));
+        }
+
+        let of_services = self.services.values().map(|service| &service.image);
+        for value in of_services.chain([image]).flatten() {
+            found.push(("image", value.span()));
         }
 
         let of_agents = self.agents.values().map(|agent| &agent.sandbox);

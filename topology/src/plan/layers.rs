@@ -96,12 +96,15 @@ impl SettingsLayer {
         plan.limits = self.limits(plan.limits)?;
         plan.sandbox = source.sandbox(&file.sandbox, plan.sandbox.clone())?;
         self.apply_worktree(&mut plan.worktree)?;
+        source.add_services(&file.services, &mut plan.services)?;
         for (name, table) in &file.agents {
-            plan.agents
-                .insert(source.id(name)?.to_owned(), source.agent(name, table)?);
+            plan.agents.insert(
+                source.id(name)?.to_owned(),
+                source.agent(name, table, &plan.services)?,
+            );
         }
         for (name, table) in &file.checks {
-            let check = source.check(table)?;
+            let check = source.check(table, &plan.services)?;
             let (index, lower) = plan
                 .checks
                 .insert_full(source.id(name)?.into(), check.clone());
@@ -191,6 +194,7 @@ impl SettingsLayer {
     fn apply_worktree(&self, spec: &mut WorktreeSpec) -> Result<(), SettingsError> {
         let source = &self.source;
         let WorktreeTable {
+            image,
             setup,
             warmup,
             inputs,
@@ -205,6 +209,10 @@ impl SettingsLayer {
                     Some(source.command(typed)?)
                 };
             }
+        }
+        if let Some(typed) = image {
+            let is_named = !typed.get_ref().is_empty();
+            spec.image = is_named.then(|| source.image(typed)).transpose()?;
         }
         if let Some(inputs) = inputs {
             spec.inputs = Some(source.paths(inputs)?);

@@ -14,6 +14,7 @@ mod packages;
 mod planner_draft;
 mod prompt_settings;
 mod schema;
+mod services;
 mod settings_file;
 mod toml_errors;
 mod toml_file;
@@ -37,6 +38,7 @@ pub(crate) use directive::{CallKind, MAX_ADDED_PACKAGES};
 pub use layers::SettingsLayer;
 pub use prompt_settings::{PromptPart, PromptSettings};
 pub use schema::plan_schema;
+pub use services::Service;
 pub use settings_file::{MAX_SOURCE_BYTES, SettingsError, SettingsFile, SettingsOrigin};
 pub use topology::Topology;
 pub use validation::{BaseCommit, LayeredPlan};
@@ -85,6 +87,9 @@ pub struct Plan {
     pub worktree: WorktreeSpec,
     /// What every sandboxed command is granted.
     pub sandbox: Grants,
+    /// The services that checks and agents may list, by name.
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    pub services: IndexMap<String, Service>,
     /// The agents, by name.
     pub agents: IndexMap<String, Agent>,
     /// The checks, starting with those of the project's settings.
@@ -191,6 +196,9 @@ pub struct Agent {
     pub route: Option<ProviderRoute>,
     /// The provider that a preset is signed in to, if it uses its own sign-in.
     pub login: Option<Provider>,
+    /// The services that are started for each attempt, in this order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub services: Vec<Service>,
     /// What this agent is granted, in addition to the plan's grants.
     pub sandbox: Grants,
 }
@@ -237,6 +245,9 @@ pub struct Check {
     /// The owner's item, which the command gets as `$ROPEWALK_ITEM`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub item: Option<RepoPath>,
+    /// The services that are started for each execution, in this order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub services: Vec<Service>,
     /// What this check is granted, in addition to the plan's grants.
     pub sandbox: Grants,
 }
@@ -289,6 +300,7 @@ impl Plan {
                     model: None,
                     route: None,
                     login: None,
+                    services: Vec::new(),
                     sandbox: Grants::default(),
                 }
             }
@@ -380,6 +392,12 @@ impl Plan {
     /// Redacts secrets from all text that a person typed freely. Commands get their secrets back
     /// when they run.
     pub fn redact(&mut self, secrets: &Secrets) {
+        for service in self.services_mut() {
+            let commands = service.run.iter_mut().chain(&mut service.ready);
+            for text in commands.chain(service.env.values_mut()) {
+                *text = secrets.insert_placeholders(text);
+            }
+        }
         let mut prose = vec![&mut self.goal, &mut self.contract];
         let mut commands = Vec::new();
         let PromptSettings {

@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::Spanned;
 
+use super::services::ServiceTable;
 use super::{ActionFormat, Expect, PromptSettings, SettingsError, SettingsFile, Topology};
 use crate::{AgentPreset, Provider};
 
@@ -63,6 +64,8 @@ pub(super) struct File {
     pub limits: LimitsTable,
     pub worktree: WorktreeTable,
     pub sandbox: SandboxTable,
+    #[schemars(with = "IndexMap<String, ServiceTable>")]
+    pub services: IndexMap<Text, ServiceTable>,
     #[schemars(with = "IndexMap<String, AgentTable>")]
     pub agents: IndexMap<Text, AgentTable>,
     #[schemars(with = "IndexMap<String, CheckTable>")]
@@ -104,6 +107,9 @@ pub(super) struct LimitsTable {
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct WorktreeTable {
+    /// The OCI image that setup, agents and checks run in: a name in a registry, or "oci:FOLDER".
+    #[schemars(with = "Option<String>")]
+    pub image: Option<Text>,
     /// A command whose results every worktree starts with. It runs again when something that it
     /// used changes.
     #[schemars(with = "Option<String>")]
@@ -171,6 +177,9 @@ pub(super) struct AgentTable {
     #[schemars(with = "Option<i64>")]
     pub reply_tokens: Option<Spanned<i64>>,
     pub actions: Option<ActionFormat>,
+    /// The services that are started afresh for each of the agent's attempts.
+    #[schemars(with = "Vec<String>")]
+    pub services: Vec<Text>,
     pub sandbox: SandboxTable,
 }
 
@@ -215,6 +224,10 @@ pub(super) struct CheckTable {
     /// Never run beside another exclusive check. Default: true if the check is granted a port of
     /// the host.
     pub exclusive: Option<bool>,
+    /// The services that are started afresh for each execution of the check.
+    #[serde(default)]
+    #[schemars(with = "Vec<String>")]
+    pub services: Vec<Text>,
     #[serde(default)]
     pub sandbox: SandboxTable,
 }

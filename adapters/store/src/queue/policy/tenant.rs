@@ -55,6 +55,8 @@ pub struct TenantPolicy {
 
     /// The allowed setup commands. They must match exactly, because setup has the network at base.
     setups: Vec<String>,
+    /// The allowed images, without their digests. The daemon pulls them with its own credentials.
+    images: Vec<String>,
     #[serde(deserialize_with = "deserialize::paths")]
     carry: Vec<RepoPath>,
     /// These paths must match exactly, because a link in an allowed directory could lead anywhere.
@@ -85,6 +87,7 @@ impl Default for TenantPolicy {
             prices: false,
             login: false,
             setups: Vec::new(),
+            images: Vec::new(),
             carry: Vec::new(),
             reads: Vec::new(),
             env: Vec::new(),
@@ -159,6 +162,8 @@ impl TenantPolicy {
             &worktree.warmup,
             &self.setups,
         )?;
+        let images: Vec<String> = plan.images().map(|image| image.name().into()).collect();
+        require_listed("images", "the image", &images, &self.images)?;
         require_listed("carry", "carrying", &worktree.carry, &self.carry)?;
         self.check_hosts(&worktree.network)?;
         self.check_grants(&plan.sandbox)?;
