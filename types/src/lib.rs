@@ -21,6 +21,7 @@ mod secrets;
 pub mod shell;
 mod tenant;
 pub mod text;
+mod transcript;
 
 pub use budget::{Budget, BudgetLedger, CallDecision};
 pub use cost::{AmountError, Cost, Usd};
@@ -40,6 +41,7 @@ pub use redacted_output::RedactedOutput;
 pub use route::{HeaderTemplate, ProviderRoute};
 pub use secrets::Secrets;
 pub use tenant::{Tenant, TenantError};
+pub use transcript::TranscriptEntry;
 
 /// Settings for property tests that try the same cases on every run and write no files.
 #[cfg(test)]

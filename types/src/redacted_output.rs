@@ -2,10 +2,14 @@
 
 use std::collections::VecDeque;
 
+use bstr::ByteSlice;
+
 use crate::Secrets;
 
 const HEAD_BYTES: usize = 128 * 1024;
 const TAIL_BYTES: usize = 384 * 1024;
+const GAP_START: &str = "\n[";
+const GAP_END: &str = " bytes left out]\n";
 /// [`RedactedOutput::last_line`] looks at this much of the end of the output.
 const LAST_LINE_BYTES: usize = 400;
 
@@ -39,6 +43,65 @@ impl RedactedOutput {
     pub fn push(&mut self, bytes: &[u8]) {
         self.pending.extend_from_slice(bytes);
         self.redact_pending(self.secrets.complete_prefix_len(&self.pending));
+        self.redact_pending(self.secrets.partial_secret_start(&self.pending));
+    }
+
+    /// Releases the trailing bytes that were held back because they could be the start of a secret.
+    /// Call this once the output has ended.
+    pub fn flush(&mut self) {
+        self.redact_pending(self.pending.len());
+    }
+
+    /// How many redacted bytes there have been, including those that were dropped.
+    pub fn len(&self) -> u64 {
+        (self.head.len() + self.tail.len()) as u64 + self.omitted_bytes
+    }
+
+    /// Whether there are no redacted bytes yet.
+    pub fn is_empty(&self) -> bool {
+        self.head.is_empty()
+    }
+
+    /// Returns the redacted bytes from `offset` on. If some of those were dropped, it returns only
+    /// the bytes after the gap.
+    pub fn since(&self, offset: u64) -> Vec<u8> {
+        let mut wanted = usize::try_from(self.len().saturating_sub(offset)).unwrap_or(usize::MAX);
+        if self.omitted_bytes > 0 {
+            wanted = wanted.min(self.tail.len());
+        }
+        let (front, back) = self.tail.as_slices();
+        let mut parts = [self.head.as_slice(), front, back];
+        for part in parts.iter_mut().rev() {
+            *part = &part[part.len().saturating_sub(wanted)..];
+            wanted -= part.len();
+        }
+        parts.concat()
+    }
+
+    /// Returns the part of `stored`, which [`Self::finish`] or [`Self::so_far`] produced, that a
+    /// reader of the first `offset` bytes has not seen.
+    pub fn unseen_part(stored: &[u8], offset: u64) -> Vec<u8> {
+        let offset = usize::try_from(offset).unwrap_or(usize::MAX);
+        let after = |bytes: &[u8], start: usize| bytes.get(start..).unwrap_or_default().to_vec();
+        let gap = || {
+            let marked = stored
+                .get(HEAD_BYTES..)?
+                .strip_prefix(GAP_START.as_bytes())?;
+            let (count, tail) = marked.split_once_str(GAP_END)?;
+            Some((count.to_str().ok()?.parse::<usize>().ok()?, tail))
+        };
+        let Some((omitted, tail)) = gap().filter(|_| offset > HEAD_BYTES) else {
+            return after(stored, offset);
+        };
+        match omitted.checked_sub(offset - HEAD_BYTES) {
+            Some(missed @ 1..) => [Self::gap_line(missed as u64).as_bytes(), tail].concat(),
+            _ => after(tail, offset - HEAD_BYTES - omitted),
+        }
+    }
+
+    /// The line that stands in for dropped bytes, with a line break before and after it.
+    pub fn gap_line(omitted_bytes: u64) -> String {
+        format!("{GAP_START}{omitted_bytes}{GAP_END}")
     }
 
     /// The last line of the output that has been redacted so far, for showing progress.
@@ -63,29 +126,18 @@ impl RedactedOutput {
     /// Returns what [`Self::finish`] would return now, except for any trailing bytes that could be
     /// the start of a secret.
     pub fn so_far(&self) -> Vec<u8> {
-        // Cloning a `VecDeque` copies one byte at a time, which is much slower than this.
-        let (front, back) = self.tail.as_slices();
-        let mut copy = Self {
-            secrets: self.secrets.clone(),
-            pending: self.pending.clone(),
-            head: self.head.clone(),
-            tail: [front, back].concat().into(),
-            omitted_bytes: self.omitted_bytes,
+        let gap = match self.omitted_bytes {
+            0 => String::new(),
+            omitted_bytes => Self::gap_line(omitted_bytes),
         };
-        copy.redact_pending(self.secrets.partial_secret_start(&self.pending));
-        copy.pending.clear();
-        copy.finish()
+        let (front, back) = self.tail.as_slices();
+        [&self.head, gap.as_bytes(), front, back].concat()
     }
 
     /// Returns the redacted output. If its middle was dropped, a line in its place says how much.
     pub fn finish(mut self) -> Vec<u8> {
-        self.redact_pending(self.pending.len());
-        if self.omitted_bytes > 0 {
-            self.head
-                .extend(format!("\n[{} bytes left out]\n", self.omitted_bytes).bytes());
-        }
-        self.head.append(&mut self.tail.into());
-        self.head
+        self.flush();
+        self.so_far()
     }
 
     /// Redacts the first `end` pending bytes, and moves them to the head or the tail.
@@ -175,6 +227,27 @@ mod tests {
         assert_eq!(redacted.so_far(), b"a ");
         redacted.push(b"56789 b");
         assert_eq!(redacted.so_far(), b"a [redacted API_KEY] b");
+    }
+
+    #[test]
+    fn a_reader_gets_each_byte_once_or_is_told_how_many_it_missed() {
+        let whole: Vec<u8> = (0..700_000_u32).map(|n| b'a' + (n % 23) as u8).collect();
+        for length in [10, HEAD_BYTES + 5, HEAD_BYTES + TAIL_BYTES, whole.len()] {
+            let whole = &whole[..length];
+            let mut output = RedactedOutput::new(Secrets::default());
+            whole.chunks(9999).for_each(|chunk| output.push(chunk));
+            assert_eq!(output.len(), length as u64);
+            let stored = output.so_far();
+            for offset in [length.saturating_sub(TAIL_BYTES), length - 7, length] {
+                assert!(output.since(offset as u64) == whole[offset..]);
+                assert!(RedactedOutput::unseen_part(&stored, offset as u64) == whole[offset..]);
+            }
+            if length == 700_000 {
+                let tail_start = length - TAIL_BYTES;
+                let unseen = RedactedOutput::unseen_part(&stored, tail_start as u64 - 3);
+                assert!(unseen == [b"\n[3 bytes left out]\n", &whole[tail_start..]].concat());
+            }
+        }
     }
 
     #[test]

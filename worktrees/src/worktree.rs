@@ -213,14 +213,19 @@ impl Worktree {
 
     /// Saves bytes under `name` for whoever reopens the worktree. Commands cannot see them. If
     /// writing fails, the note keeps its old content, and the failure is only logged.
-    pub fn save_note(&self, name: &str, bytes: &[u8]) {
+    ///
+    /// Returns the note's file, through which more can be appended.
+    pub fn save_note(&self, name: &str, bytes: &[u8]) -> Option<File> {
         let location = self.note_path(name);
         let unfinished = location.with_extension("part");
-        if let Err(error) =
-            fs::write(&unfinished, bytes).and_then(|()| fs::rename(&unfinished, &location))
-        {
-            tracing::warn!(%error, name, "a note could not be saved");
-        }
+        let saved = File::create(&unfinished).and_then(|mut file| {
+            file.write_all(bytes)?;
+            fs::rename(&unfinished, &location)?;
+            Ok(file)
+        });
+        saved
+            .inspect_err(|error| tracing::warn!(%error, name, "a note could not be saved"))
+            .ok()
     }
 
     /// Returns the bytes that [`Self::save_note`] saved under `name`, or nothing if there are none.

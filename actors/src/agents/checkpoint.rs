@@ -1,7 +1,10 @@
 //! Saves a running agent's output and spending beside its worktree, and recovers them after the
 //! supervisor has died.
 
-use ropewalk_topology::{Agent, AgentOutcome, Cost, Event, Role};
+use std::fs::File;
+use std::io::Write;
+
+use ropewalk_topology::{Agent, AgentOutcome, Cost, Event, RedactedOutput, Role};
 use ropewalk_worktrees::Worktree;
 
 use super::driver::AgentResult;
@@ -13,9 +16,41 @@ use crate::error::Error;
 const OUTPUT_NOTE: &str = "output";
 const ESTIMATE_NOTE: &str = "estimate";
 
-/// `output` must already be redacted.
-pub(super) fn save_output(worktree: &Worktree, output: &[u8]) {
-    worktree.save_note(OUTPUT_NOTE, output);
+/// After this much has been appended, the output is saved afresh, without its middle.
+const MAX_APPENDED_BYTES: u64 = 256 << 10;
+
+/// Keeps a copy of a running agent's output. A save usually writes only the bytes that are new.
+pub(super) struct OutputCheckpoint<'a> {
+    worktree: &'a Worktree,
+    file: Option<File>,
+    /// The length of the output when it was last saved whole.
+    replaced_at: u64,
+    saved_bytes: u64,
+}
+
+impl<'a> OutputCheckpoint<'a> {
+    pub fn new(worktree: &'a Worktree) -> Self {
+        Self {
+            worktree,
+            file: None,
+            replaced_at: 0,
+            saved_bytes: 0,
+        }
+    }
+
+    pub fn save(&mut self, output: &RedactedOutput) {
+        if output.len() == self.saved_bytes {
+            return;
+        }
+        let is_appended = output.len() - self.replaced_at <= MAX_APPENDED_BYTES
+            && (self.file.as_mut())
+                .is_some_and(|file| file.write_all(&output.since(self.saved_bytes)).is_ok());
+        if !is_appended {
+            self.file = self.worktree.save_note(OUTPUT_NOTE, &output.so_far());
+            self.replaced_at = output.len();
+        }
+        self.saved_bytes = output.len();
+    }
 }
 
 /// Saves the cost to charge if the supervisor dies now. `None` means that the log is up to date.

@@ -1,7 +1,7 @@
 //! The driver for an agent that is a shell command.
 
 use futures::future::BoxFuture;
-use ropewalk_topology::{Agent, AgentOutcome, Exit, Plan, RedactedOutput};
+use ropewalk_topology::{Agent, AgentOutcome, Exit, Plan, RedactedOutput, TranscriptEntry};
 use ropewalk_worktrees::OutputStream;
 
 use super::driver::{AgentDriver, AgentResult, Workspace};
@@ -80,14 +80,13 @@ struct CommandOutput<'a> {
 }
 
 impl OutputHandler for CommandOutput<'_> {
-    fn on_output(&mut self, stream: OutputStream, bytes: &[u8], transcript: &RedactedOutput) {
+    const MAX_OUTPUT_MIB: u64 = 2048;
+
+    fn on_output(&mut self, stream: OutputStream, bytes: &[u8]) {
         if stream == OutputStream::Stdout {
             self.stdout.push(bytes);
         }
-        let AgentInvocation { context, role, .. } = self.invocation;
-        context
-            .journal
-            .report_activity(role, &transcript.last_line());
+        self.invocation.transcript.add_output(bytes);
     }
 
     fn finish(
@@ -99,6 +98,10 @@ impl OutputHandler for CommandOutput<'_> {
             return Ok((outcome, String::new()));
         }
         let answer = String::from_utf8_lossy(&self.stdout.finish()).into_owned();
+        let message = TranscriptEntry::Message {
+            text: answer.clone(),
+        };
+        self.invocation.transcript.record(message);
         Ok((AgentOutcome::of(exit), answer))
     }
 }

@@ -11,6 +11,7 @@ use tracing::Instrument;
 use super::call_recorder::CallRecorder;
 use super::driver::{AgentResult, Workspace};
 use super::driver_for;
+use super::transcript::Transcript;
 use crate::context::Context;
 use crate::error::{Abort, Error};
 
@@ -35,6 +36,8 @@ pub(crate) struct AgentInvocation<'a> {
     pub env: Vec<(String, String)>,
     /// The time from which the agent's timeout is measured.
     pub started: ActiveInstant,
+    /// Where the driver reports what the agent says and does.
+    pub transcript: Transcript,
 }
 
 impl AgentInvocation<'_> {

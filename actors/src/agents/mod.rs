@@ -14,6 +14,7 @@ mod invocation;
 mod probe;
 mod process;
 mod provider_access;
+mod transcript;
 mod usage_file;
 mod wall_clock;
 
@@ -24,6 +25,7 @@ pub(crate) use self::checkpoint::recover;
 pub(crate) use self::driver::{AgentDriver, AgentResult, AgentTask, Workspace};
 pub(crate) use self::invocation::AgentInvocation;
 pub use self::probe::{ProbeResult, default_model};
+pub(crate) use self::transcript::Transcript;
 use crate::context::Context;
 use crate::error::{Abort, Error};
 

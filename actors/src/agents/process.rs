@@ -7,14 +7,14 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use ropewalk_gateway::{GatewaySession, ProviderAccess};
-use ropewalk_topology::{AgentOutcome, Exit, Grants, RedactedOutput};
+use ropewalk_topology::{AgentOutcome, Exit, Grants};
 use ropewalk_worktrees::{
     CommandInput, LoopbackService, OutputStream, Shell, Worktree, WorktreeCommand,
 };
 use tokio::sync::{Notify, mpsc};
 use tokio_util::sync::CancellationToken;
 
-use super::checkpoint;
+use super::checkpoint::OutputCheckpoint;
 use super::driver::AgentResult;
 use super::invocation::{AgentInvocation, USAGE_GRACE};
 use super::provider_access::loopback_error;
@@ -65,8 +65,13 @@ impl GatewayPort {
 
 /// Interprets the output of one kind of program.
 pub(super) trait OutputHandler: Send {
-    /// Takes the next bytes, which are not redacted. `transcript` already includes them.
-    fn on_output(&mut self, stream: OutputStream, bytes: &[u8], transcript: &RedactedOutput);
+    /// A program that prints more than this is stopped, and its attempt fails. The default is for
+    /// a program whose output has to be parsed.
+    const MAX_OUTPUT_MIB: u64 = 128;
+
+    /// Takes the next bytes, which are not redacted. Only what the handler passes on to the
+    /// invocation's transcript is shown and stored.
+    fn on_output(&mut self, stream: OutputStream, bytes: &[u8]);
 
     /// Does whatever has become due. It is called after output, and at the time that it last asked
     /// for. `last_call` is when the program last used the gateway, if it has a session there.
@@ -111,7 +116,8 @@ pub(super) async fn run(
         session: session.as_ref(),
         output: Mutex::new(Output {
             handler,
-            transcript: invocation.context.output_buffer(),
+            printed_bytes: 0,
+            checkpoint: OutputCheckpoint::new(worktree),
             save_at: None,
         }),
         has_new_output: Notify::new(),
@@ -133,11 +139,12 @@ pub(super) async fn run(
     tracing::debug!(%exit, "the agent's program has ended");
     usage.finish()?;
 
-    let output = monitor.output.into_inner();
-    if output.save_at.is_some() {
-        checkpoint::save_output(worktree, &output.transcript.so_far());
-    }
+    let mut output = monitor.output.into_inner();
+    let stop_reason = output.flood_outcome().or(stop_reason);
     let (mut outcome, answer) = output.handler.finish(exit, stop_reason)?;
+    let transcript = &invocation.transcript;
+    let whole_output = transcript.finish();
+    transcript.read_output(|printed| output.checkpoint.save(printed));
     if let Some(session) = session {
         let status = session.close(USAGE_GRACE).await;
         outcome = invocation.outcome_behind_gateway(status, outcome);
@@ -145,7 +152,7 @@ pub(super) async fn run(
     Ok(AgentResult {
         outcome,
         answer,
-        output: output.transcript.finish(),
+        output: whole_output,
         files: None,
     })
 }
@@ -155,18 +162,28 @@ struct Monitor<'a, H> {
     invocation: &'a AgentInvocation<'a>,
     worktree: &'a Worktree,
     session: Option<&'a GatewaySession>,
-    output: Mutex<Output<H>>,
+    output: Mutex<Output<'a, H>>,
     has_new_output: Notify,
     /// Stops the program.
     stop: CancellationToken,
 }
 
-struct Output<H> {
+struct Output<'a, H> {
     handler: H,
-    /// Standard output and standard error together.
-    transcript: RedactedOutput,
+    /// The size of standard output and standard error together.
+    printed_bytes: u64,
+    checkpoint: OutputCheckpoint<'a>,
     /// When the next checkpoint is due. It is `None` while all of the output is saved.
     save_at: Option<Instant>,
+}
+
+impl<H: OutputHandler> Output<'_, H> {
+    /// Returns the outcome of a program that has printed too much.
+    fn flood_outcome(&self) -> Option<AgentOutcome> {
+        let limit = H::MAX_OUTPUT_MIB;
+        (self.printed_bytes > limit << 20)
+            .then(|| AgentOutcome::NoResult(format!("its output passed the limit of {limit} MiB")))
+    }
 }
 
 impl<H: OutputHandler> Monitor<'_, H> {
@@ -206,11 +223,14 @@ impl<H: OutputHandler> Monitor<'_, H> {
 
     fn on_output(&self, stream: OutputStream, bytes: &[u8]) {
         let output = &mut *self.output.lock();
-        output.transcript.push(bytes);
+        output.printed_bytes += bytes.len() as u64;
+        if output.flood_outcome().is_some() {
+            return self.stop.cancel();
+        }
         output
             .save_at
             .get_or_insert_with(|| Instant::now() + CHECKPOINT_DELAY);
-        output.handler.on_output(stream, bytes, &output.transcript);
+        output.handler.on_output(stream, bytes);
         self.has_new_output.notify_one();
     }
 
@@ -219,7 +239,8 @@ impl<H: OutputHandler> Monitor<'_, H> {
         let mut output = self.output.lock();
         if output.save_at.is_some_and(|time| time <= Instant::now()) {
             output.save_at = None;
-            checkpoint::save_output(self.worktree, &output.transcript.so_far());
+            let transcript = &self.invocation.transcript;
+            transcript.read_output(|printed| output.checkpoint.save(printed));
             output.handler.save_checkpoint();
         }
         let last_call = self.session.map(|session| session.status().last_active);

@@ -14,7 +14,9 @@ use ropewalk_worktrees::{ActiveInstant, Worktree};
 pub(crate) use self::judge::run_judge;
 pub(crate) use self::manager::run_manager;
 pub(crate) use self::planner::run_planner;
-use crate::agents::{self, AgentInvocation, AgentResult, AgentTask, Workspace, driver_for};
+use crate::agents::{
+    self, AgentInvocation, AgentResult, AgentTask, Transcript, Workspace, driver_for,
+};
 use crate::context::Context;
 use crate::error::{Abort, Error};
 
@@ -141,6 +143,7 @@ impl ReadOnlyAgent<'_> {
             prompt,
             env: self.variables(),
             started: ActiveInstant::now(),
+            transcript: Transcript::new(self.context, &self.role),
         };
         invocation.run(workspace).await
     }

@@ -7,7 +7,9 @@ use ropewalk_worktrees::{ActiveInstant, SetupCause, Worktree};
 use tracing::{Instrument, Span};
 
 use super::action_executor::PackageSession;
-use crate::agents::{self, AgentInvocation, AgentResult, AgentTask, Workspace, driver_for};
+use crate::agents::{
+    self, AgentInvocation, AgentResult, AgentTask, Transcript, Workspace, driver_for,
+};
 use crate::context::WorktreeOutcome;
 use crate::error::{Abort, Error};
 
@@ -172,6 +174,7 @@ impl PackageSession {
             prompt,
             env: self.agent_variables(),
             started: ActiveInstant::now(),
+            transcript: Transcript::new(&self.context, &self.role),
         };
         let result = invocation.run(Workspace::Worktree(&worktree)).await?;
         self.capture_and_end(attempt, worktree, result).await
@@ -193,6 +196,7 @@ impl PackageSession {
             prompt,
             env: Vec::new(),
             started: ActiveInstant::ago(self.read(|run| run.running_time(&self.role))),
+            transcript: Transcript::new(&self.context, &self.role),
         };
         let mut result = invocation.run(Workspace::Commit(task)).await?;
         if result.outcome == AgentOutcome::Interrupted {

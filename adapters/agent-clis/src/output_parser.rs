@@ -3,7 +3,7 @@
 use std::mem;
 use std::time::SystemTime;
 
-use ropewalk_types::{Cost, TokenCounts, Usd};
+use ropewalk_types::{Cost, TokenCounts, TranscriptEntry, Usd};
 use serde_json::Value;
 
 use crate::account_problem::AccountProblem;
@@ -12,13 +12,10 @@ use crate::account_problem::AccountProblem;
 const MAX_LINE_BYTES: usize = 8 << 20;
 /// The limit on an agent's final message. A planner's whole answer has to fit.
 const MAX_ANSWER_BYTES: usize = 1 << 20;
-/// This is far more than is displayed, so that a secret which starts in the displayed part is
-/// still whole when the line is redacted.
-const MAX_PROGRESS_CHARS: usize = 1000;
 /// How much of the end of standard error is kept.
 const STDERR_TAIL_BYTES: usize = 4096;
 /// The arguments that best describe a tool call, in order of preference.
-const DESCRIPTIVE_ARGUMENTS: [&str; 7] = [
+const DESCRIPTIVE_ARGUMENTS: [&str; 9] = [
     "command",
     "file_path",
     "filePath",
@@ -26,13 +23,19 @@ const DESCRIPTIVE_ARGUMENTS: [&str; 7] = [
     "path",
     "dir_path",
     "description",
+    "query",
+    "skill",
 ];
 
 /// Something that was learned from a CLI's output.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum OutputUpdate {
-    /// What the agent is doing, as one line without control characters. It is not redacted.
-    Progress(String),
+    /// A message or a tool call of the agent. It is not redacted.
+    Entry(TranscriptEntry),
+    /// The next piece of a message that is being streamed. It is not redacted.
+    MessagePiece(String),
+    /// A line of output that is not a JSON event, with its line break. It is not redacted.
+    PlainText(Vec<u8>),
     /// What the CLI says it has spent since the last such update. It is never exact. The gateway's
     /// figure is better, so this is used only with `login = true`.
     Cost(Cost),
@@ -87,16 +90,21 @@ impl OutputParser {
         }
     }
 
-    /// Takes the next bytes of standard output. Lines that are not JSON are ignored.
+    /// Takes the next bytes of standard output.
     pub fn push_stdout(&mut self, bytes: &[u8]) -> Vec<OutputUpdate> {
         for part in bytes.split_inclusive(|&byte| byte == b'\n') {
             // A line that is truncated here is no longer valid JSON, and so is ignored.
             let kept = part.len().min(MAX_LINE_BYTES - self.partial_line.len());
             self.partial_line.extend_from_slice(&part[..kept]);
-            if part.ends_with(b"\n")
-                && let Ok(event) = serde_json::from_slice(&mem::take(&mut self.partial_line))
-            {
-                (self.parse_event)(&event, &mut self.state);
+            if part.ends_with(b"\n") {
+                let line = mem::take(&mut self.partial_line);
+                match serde_json::from_slice(&line) {
+                    Ok(event) => (self.parse_event)(&event, &mut self.state),
+                    // A broken event is not shown, because its escapes could hide a secret.
+                    Err(_) if line.starts_with(b"{") || !line.ends_with(b"\n") => {}
+                    Err(_) if line.trim_ascii().is_empty() => {}
+                    Err(_) => self.state.updates.push(OutputUpdate::PlainText(line)),
+                }
             }
         }
         mem::take(&mut self.state.updates)
@@ -142,46 +150,64 @@ pub struct ParserState {
 }
 
 impl ParserState {
-    /// Reports `text` as what the agent is doing, flattened to one line.
-    pub(crate) fn progress(&mut self, text: &str) {
-        let words = text
-            .split(|c: char| c.is_whitespace() || c.is_control())
-            .filter(|word| !word.is_empty());
-        let spaced = words.flat_map(|word| [" ", word]).skip(1);
-        let line: String = spaced
-            .flat_map(str::chars)
-            .take(MAX_PROGRESS_CHARS)
-            .collect();
-        if !line.is_empty() {
-            self.updates.push(OutputUpdate::Progress(line));
-        }
+    fn entry(&mut self, entry: TranscriptEntry) {
+        self.updates.push(OutputUpdate::Entry(entry));
     }
 
-    pub(crate) fn tool_call(&mut self, name: &str, arguments: &Value) {
+    /// Reports a remark of the CLI itself, such as a warning.
+    pub(crate) fn notice(&mut self, text: &str) {
+        self.entry(TranscriptEntry::Notice { text: text.into() });
+    }
+
+    pub(crate) fn reasoning(&mut self, text: &str) {
+        self.entry(TranscriptEntry::Reasoning { text: text.into() });
+    }
+
+    /// Reports a call whose title is the tool's name and its most descriptive argument.
+    pub(crate) fn tool_call(&mut self, id: &Value, name: &str, arguments: &Value) {
         self.message.clear();
         self.is_after_tool_call = true;
         let subject = DESCRIPTIVE_ARGUMENTS
             .iter()
             .find_map(|&argument| arguments[argument].as_str());
-        self.progress(&format!("{name} {}", subject.unwrap_or_default()));
+        self.entry(TranscriptEntry::ToolCall {
+            id: text(id).to_owned(),
+            tool: name.to_owned(),
+            title: format!("{name} {}", subject.unwrap_or_default()),
+        });
     }
 
-    /// Reports a whole message from the agent, which replaces the previous one.
+    /// `content` is a string, or a list of blocks of which those with a `text` count.
+    pub(crate) fn tool_result(&mut self, id: &Value, is_error: bool, content: &Value) {
+        let blocks = content.as_array().into_iter().flatten();
+        let texts = blocks.filter_map(|block| block["text"].as_str());
+        let texts: Vec<_> = texts.chain(content.as_str()).collect();
+        self.entry(TranscriptEntry::ToolResult {
+            id: text(id).to_owned(),
+            is_error,
+            text: texts.join("\n"),
+        });
+    }
+
+    /// Reports a whole message from the agent, which replaces the previous one as its answer.
     pub(crate) fn message(&mut self, message: &str) {
         self.message.clear();
-        self.message_delta(message);
+        self.extend_answer(message);
+        self.entry(TranscriptEntry::Message {
+            text: message.into(),
+        });
     }
 
     /// Reports the next piece of a message that is being streamed.
     pub(crate) fn message_delta(&mut self, piece: &str) {
+        self.extend_answer(piece);
+        self.updates.push(OutputUpdate::MessagePiece(piece.into()));
+    }
+
+    fn extend_answer(&mut self, piece: &str) {
         self.is_after_tool_call = false;
-        let start = self.message.len();
-        let kept = piece.floor_char_boundary(MAX_ANSWER_BYTES - start);
+        let kept = piece.floor_char_boundary(MAX_ANSWER_BYTES - self.message.len());
         self.message.push_str(&piece[..kept]);
-        // Only the start of a message is displayed, so later pieces do not change the line.
-        if start < MAX_PROGRESS_CHARS {
-            self.progress(&self.message.clone());
-        }
     }
 
     /// Reports spending in addition to what was reported before.
@@ -232,6 +258,7 @@ impl ParserState {
 
     /// Handles a failure. `status` is the HTTP status of the call that failed, if the CLI gives it.
     pub(crate) fn failed(&mut self, reason: &str, status: Option<u64>) {
+        self.notice(reason);
         let reason = reason[..reason.floor_char_boundary(MAX_ANSWER_BYTES)].to_owned();
         let may_be_limit = status == Some(429) || (status.is_none() && reason.contains("limit"));
         let announced = self.usage_limit.filter(|_| may_be_limit);

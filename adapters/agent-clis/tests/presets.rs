@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use ropewalk_agent_clis::{AccountProblem, AuthMode, CliResult, OutputUpdate, for_preset};
-use ropewalk_types::{AgentPreset, Cost, Provider, Usd};
+use ropewalk_types::{AgentPreset, Cost, Provider, TranscriptEntry, Usd};
 use tempfile::TempDir;
 
 const PRESETS: [AgentPreset; 4] = [
@@ -42,8 +42,8 @@ fn final_error(updates: &[OutputUpdate]) -> &str {
 }
 
 #[test]
-fn a_run_yields_progress_usage_and_a_result() {
-    for (preset, progress, micros, calls) in [
+fn a_run_yields_a_transcript_usage_and_a_result() {
+    for (preset, title, micros, calls) in [
         (AgentPreset::Claude, "Edit /repository/value.txt", 15_000, 3),
         (
             AgentPreset::Codex,
@@ -60,10 +60,19 @@ fn a_run_yields_progress_usage_and_a_result() {
         (AgentPreset::Gemini, "replace /repository/value.txt", 0, 3),
     ] {
         let updates = parse(preset, &sample(preset, "edit"), 4096);
-        assert!(
-            updates.contains(&OutputUpdate::Progress(progress.into())),
-            "{updates:?}"
-        );
+        let mut entries = updates.iter().filter_map(|update| match update {
+            OutputUpdate::Entry(entry) => Some(entry),
+            _ => None,
+        });
+        let call = entries.find(|entry| entry.text() == title);
+        let (
+            Some(TranscriptEntry::ToolCall { .. }),
+            Some(TranscriptEntry::ToolResult { is_error, .. }),
+        ) = (call, entries.next())
+        else {
+            panic!("expected a call and its result in {updates:?}");
+        };
+        assert!(!is_error, "{updates:?}");
         assert_eq!(
             updates.last(),
             Some(&OutputUpdate::Finished(CliResult::Success("Done.".into())))
@@ -110,23 +119,15 @@ fn splits_line_endings_and_noise_change_nothing() {
     for preset in PRESETS {
         let clean = sample(preset, "edit");
         let noisy = format!("warning\n[1]\n{}", clean.trim_end()).replace('\n', "\r\n");
-        assert_eq!(parse(preset, &noisy, 1), parse(preset, &clean, 4096));
+        let mut expected = parse(preset, &clean, 4096);
+        expected.insert(0, OutputUpdate::PlainText(b"warning\r\n".into()));
+        assert_eq!(parse(preset, &noisy, 1), expected);
     }
     let clean = sample(AgentPreset::Codex, "edit");
     let after_an_overlong_line = format!("{}\n{clean}", "x".repeat(9 << 20));
     assert_eq!(
         parse(AgentPreset::Codex, &after_an_overlong_line, 65_536),
         parse(AgentPreset::Codex, &clean, 4096)
-    );
-}
-
-#[test]
-fn what_an_agent_says_becomes_one_bounded_plain_line() {
-    let words = format!("a\n\u{1b}[2J{}", "é".repeat(5000));
-    let event = serde_json::json!({"type": "text", "part": {"text": words}}).to_string();
-    assert_eq!(
-        parse(AgentPreset::Opencode, &event, 7),
-        [OutputUpdate::Progress(format!("a [2J{}", "é".repeat(995)))]
     );
 }
 
@@ -226,9 +227,7 @@ fn an_odd_value_in_any_field_leaves_what_is_shown_one_clean_line() {
                         4096,
                     );
                     for update in updates {
-                        if let OutputUpdate::Progress(line) = update {
-                            assert!(!line.contains(char::is_control), "{line:?}");
-                        }
+                        assert!(!matches!(update, OutputUpdate::PlainText(_)), "{update:?}");
                     }
                 }
             }

@@ -4,7 +4,7 @@ use ropewalk_topology::agent::{AgentEvent, AgentSessionEnd};
 use ropewalk_topology::gate::PackageConflict;
 use ropewalk_topology::{
     Assessment, CallEnded, CallOutcome, CaptureResult, CheckStatus, Event, EventRecord, Run,
-    TreeId, text,
+    TranscriptEntry, TreeId, text,
 };
 
 use crate::escape::escape_line;
@@ -35,6 +35,7 @@ pub fn is_shown_in_progress(event: &Event) -> bool {
             | Event::RunStarted { .. }
             | Event::UsageReported { .. }
             | Event::CostReported { .. }
+            | Event::Transcript(_)
             | Event::CallStarted(_)
             | Event::CallEnded(CallEnded { pause_ms: None, .. })
             | Event::ConsultationEnded { .. }
@@ -205,6 +206,7 @@ pub fn describe_event(run: &Run, event: &Event) -> String {
             )
         }
 
+        Event::Transcript(entry) => describe_transcript_entry(entry),
         Event::CallStarted(call) => format!("calling {}", call.model),
         Event::CallEnded(call) => describe_call(call),
 
@@ -260,6 +262,21 @@ pub fn describe_event(run: &Run, event: &Event) -> String {
         }
         Event::Agent(event) => describe_agent_event(event),
         Event::VerdictGiven(evaluation) => format!("verdict: {}", evaluation.verdict),
+    }
+}
+
+fn describe_transcript_entry(entry: &TranscriptEntry) -> String {
+    let label = match entry {
+        TranscriptEntry::Message { .. } => "said",
+        TranscriptEntry::Reasoning { .. } => "thought",
+        TranscriptEntry::ToolCall { .. } => "tool",
+        TranscriptEntry::ToolResult { is_error: true, .. } => "the tool failed",
+        TranscriptEntry::ToolResult { .. } => "the tool ended",
+        TranscriptEntry::Notice { .. } => "note",
+    };
+    match entry.text().trim().lines().next() {
+        Some(line) => format!("{label}: {line}"),
+        None => label.to_owned(),
     }
 }
 

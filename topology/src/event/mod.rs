@@ -20,7 +20,7 @@ use crate::{
     AgentOutcome, Assessment, BundleId, CallEnded, CallStarted, CanaryAssignment, CaptureResult,
     CheckId, CheckStatus, CommitId, Cost, Digest, Evaluation, Evidence, Failure, FailureReason,
     Isolation, ManagerDirective, PackageId, Plan, RepoPath, ReviewOpinion, SavedConversation,
-    Snapshot, TreeId, Trial, Usd, Violation,
+    Snapshot, TranscriptEntry, TreeId, Trial, Usd, Violation,
 };
 
 /// The version of the stored format. Raise it when an older Ropewalk could not read the log.
@@ -254,6 +254,8 @@ pub enum Event {
     },
 
     // Events of any session that has an agent.
+    /// The agent said something, or called a tool. Long texts are shortened.
+    Transcript(TranscriptEntry),
     /// The gateway is about to forward a call to a model.
     CallStarted(CallStarted),
     /// A call to a model ended, and its cost is known.
@@ -390,6 +392,7 @@ impl Event {
             | Self::ReviewGiven(_)
             | Self::JudgeRuled { .. }
             | Self::LessonsInjected { .. }
+            | Self::Transcript(_)
             | Self::CallStarted(_)
             | Self::CallEnded(_)
             | Self::UsageReported { .. }
@@ -425,6 +428,7 @@ impl Event {
             | Self::SupervisorPaused { .. }
             | Self::WorkerPanicked { .. }
             | Self::NoticeGiven { .. }
+            | Self::Transcript(_)
             | Self::CallStarted(_)
             | Self::CallEnded(_)
             | Self::UsageReported { .. }

@@ -147,6 +147,7 @@ impl Run {
                 paths,
             } => self.answer_question(package, answer, paths)?,
 
+            Event::Transcript(_) => self.require_running(role)?,
             Event::CallStarted(call) => self.start_call(role, call)?,
             Event::CallEnded(call) => self.end_call(role, call)?,
             Event::UsageReported { cost, read_bytes } => {

@@ -142,15 +142,17 @@ impl Secrets {
     /// Returns the offset from which the end of a stream could be the start of a secret that later
     /// bytes complete.
     pub(crate) fn partial_secret_start(&self, bytes: &[u8]) -> usize {
-        let stripped = StrippedText::new(ansi::trim_partial_sequence(bytes));
-        let could_start_secret = |start: &usize| {
-            let rest = &stripped.bytes[*start..];
-            self.values
-                .iter()
-                .any(|value| value.as_bytes().starts_with(rest))
+        let start_in = |bytes: &[u8]| {
+            let could_start_secret = |start: &usize| {
+                let mut values = self.values.iter();
+                values.any(|value| value.as_bytes().starts_with(&bytes[*start..]))
+            };
+            let start = (0..bytes.len()).find(could_start_secret);
+            start.unwrap_or(bytes.len())
         };
-        let end = stripped.bytes.len();
-        stripped.original_offset((0..end).find(could_start_secret).unwrap_or(end))
+        let stripped = StrippedText::new(ansi::trim_partial_sequence(bytes));
+        // The first letter of a secret can look like the end of an escape sequence.
+        start_in(bytes).min(stripped.original_offset(start_in(&stripped.bytes)))
     }
 
     /// Returns how much of a stream can be redacted already, because any secret that starts in that

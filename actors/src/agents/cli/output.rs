@@ -1,9 +1,9 @@
-//! Follows the output of a running CLI: its progress, its cost and its final result.
+//! Follows the output of a running CLI: its transcript, its cost and its final result.
 
 use std::time::{Duration, Instant};
 
 use ropewalk_agent_clis::{CliResult, OutputParser, OutputUpdate};
-use ropewalk_topology::{AgentOutcome, Event, Exit, RedactedOutput, text};
+use ropewalk_topology::{AgentOutcome, Event, Exit, text};
 use ropewalk_worktrees::{OutputStream, Worktree};
 
 use super::CliAgent;
@@ -11,13 +11,13 @@ use super::reported_cost::ReportedCost;
 use crate::agents::checkpoint;
 use crate::agents::invocation::AgentInvocation;
 use crate::agents::process::{NextStep, OutputHandler};
+use crate::agents::transcript::StreamedText;
 use crate::error::Error;
 
 /// How long a CLI may stay idle after its final result before it is stopped.
 const EXIT_GRACE: Duration = Duration::from_secs(5);
 /// How long a CLI may be idle before the user is told. A short timeout shortens this.
 const MAX_SILENCE: Duration = Duration::from_secs(300);
-const MAX_PROGRESS_CHARS: usize = 160;
 pub(super) const MAX_ERROR_CHARS: usize = 300;
 
 pub(super) struct CliOutput<'a> {
@@ -62,11 +62,14 @@ impl<'a> CliOutput<'a> {
 }
 
 impl OutputHandler for CliOutput<'_> {
-    fn on_output(&mut self, stream: OutputStream, bytes: &[u8], _: &RedactedOutput) {
+    fn on_output(&mut self, stream: OutputStream, bytes: &[u8]) {
         self.state.silent_since = Instant::now();
         match stream {
             OutputStream::Stdout => self.state.apply(self.parser.push_stdout(bytes)),
-            OutputStream::Stderr => self.parser.push_stderr(bytes),
+            OutputStream::Stderr => {
+                self.parser.push_stderr(bytes);
+                self.state.invocation.transcript.add_output(bytes);
+            }
         }
     }
 
@@ -144,13 +147,14 @@ impl OutputHandler for CliOutput<'_> {
 
 impl CliState<'_> {
     fn apply(&mut self, updates: Vec<OutputUpdate>) {
-        let AgentInvocation { context, role, .. } = self.invocation;
+        let transcript = &self.invocation.transcript;
         for update in updates {
             match (update, &mut self.cost) {
-                (OutputUpdate::Progress(line), _) => {
-                    let line = text::first_line(&context.redact(&line), MAX_PROGRESS_CHARS);
-                    context.journal.report_activity(role, &line);
+                (OutputUpdate::Entry(entry), _) => transcript.report(entry),
+                (OutputUpdate::MessagePiece(piece), _) => {
+                    transcript.report_piece(StreamedText::Message, &piece);
                 }
+                (OutputUpdate::PlainText(line), _) => transcript.add_output(&line),
                 (OutputUpdate::Finished(result), _) => self.result = Some(result),
                 (OutputUpdate::Cost(spent), Some(cost)) => cost.add_reported(spent),
                 (OutputUpdate::RequestTokens { model, tokens }, Some(cost)) => {

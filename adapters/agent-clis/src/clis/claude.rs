@@ -140,9 +140,20 @@ fn parse_event(event: &Value, current: &mut CurrentMessage, state: &mut ParserSt
             state.request_tokens(message["model"].as_str(), current.new_tokens(message));
             for block in message["content"].as_array().into_iter().flatten() {
                 match text(&block["type"]) {
-                    "tool_use" => state.tool_call(text(&block["name"]), &block["input"]),
+                    "tool_use" => {
+                        state.tool_call(&block["id"], text(&block["name"]), &block["input"])
+                    }
+                    "thinking" => state.reasoning(text(&block["thinking"])),
                     "text" => state.message(text(&block["text"])),
                     _ => {}
+                }
+            }
+        }
+        "user" => {
+            for block in event["message"]["content"].as_array().into_iter().flatten() {
+                if block["type"] == "tool_result" {
+                    let is_error = block["is_error"] == true;
+                    state.tool_result(&block["tool_use_id"], is_error, &block["content"]);
                 }
             }
         }

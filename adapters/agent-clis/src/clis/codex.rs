@@ -1,7 +1,7 @@
 //! The preset for Codex.
 
 use ropewalk_types::{Provider, TokenCounts};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::cli::AgentCli;
 use crate::launch::{AuthMode, LaunchBuilder};
@@ -118,13 +118,31 @@ fn active_profile(settings: &toml::Table) -> Option<&toml::Value> {
 
 fn parse_event(event: &Value, state: &mut ParserState) {
     let item = &event["item"];
+    let id = &item["id"];
+    let is_error = item["status"] != "completed";
     match (text(&event["type"]), text(&item["type"])) {
-        ("item.started", "command_execution") => state.tool_call("run", item),
-        ("item.completed", "file_change") => state.tool_call("edit", &item["changes"][0]),
+        ("item.started", "command_execution") => state.tool_call(id, "run", item),
+        ("item.completed", "command_execution") => {
+            state.tool_result(id, is_error, &item["aggregated_output"]);
+        }
+        ("item.completed", "file_change") => {
+            let changes = item["changes"].as_array().into_iter().flatten();
+            let paths: Vec<_> = changes.map(|change| text(&change["path"])).collect();
+            state.tool_call(id, "edit", &json!({"path": paths.join(", ")}));
+            state.tool_result(id, is_error, &Value::Null);
+        }
+        ("item.started", "mcp_tool_call") => {
+            state.tool_call(id, text(&item["tool"]), &item["arguments"]);
+        }
+        ("item.completed", "mcp_tool_call") => match &item["error"]["message"] {
+            Value::Null => state.tool_result(id, is_error, &item["result"]["content"]),
+            message => state.tool_result(id, true, message),
+        },
+        ("item.completed", "error") => state.notice(text(&item["message"])),
         ("item.completed", "agent_message") => state.message(text(&item["text"])),
-        ("item.completed", "reasoning") => state.progress(text(&item["text"])),
+        ("item.completed", "reasoning") => state.reasoning(text(&item["text"])),
         // Codex continues after an error, unless `turn.failed` follows.
-        ("error", _) => state.progress(text(&event["message"])),
+        ("error", _) => state.notice(text(&event["message"])),
         ("turn.completed", _) => {
             let usage = &event["usage"];
             let cache_read = count(&usage["cached_input_tokens"]);

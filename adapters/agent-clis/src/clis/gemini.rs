@@ -140,9 +140,17 @@ fn redirection_in_env_file(file: &str, provider: Provider) -> Option<String> {
 
 fn parse_event(event: &Value, state: &mut ParserState) {
     match text(&event["type"]) {
-        "tool_use" => state.tool_call(text(&event["tool_name"]), &event["parameters"]),
+        "tool_use" => state.tool_call(
+            &event["tool_id"],
+            text(&event["tool_name"]),
+            &event["parameters"],
+        ),
+        "tool_result" => {
+            let content = event.get("output").unwrap_or(&event["error"]["message"]);
+            state.tool_result(&event["tool_id"], event["status"] == "error", content);
+        }
         "message" if event["role"] == "assistant" => state.message_delta(text(&event["content"])),
-        "error" => state.progress(text(&event["message"])),
+        "error" => state.notice(text(&event["message"])),
         "result" => {
             let stats = &event["stats"];
             match stats["models"].as_object() {

@@ -169,8 +169,20 @@ fn parse_event(event: &Value, step_has_tool_call: &mut bool, state: &mut ParserS
         "step_start" => *step_has_tool_call = false,
         "tool_use" => {
             *step_has_tool_call = true;
-            state.tool_call(text(&part["tool"]), &part["state"]["input"]);
+            // opencode prints a call only once it has ended.
+            let call = &part["state"];
+            state.tool_call(&part["callID"], text(&part["tool"]), &call["input"]);
+            let has_failed = call["metadata"]["exit"]
+                .as_i64()
+                .is_some_and(|code| code != 0);
+            let content = call.get("error").unwrap_or(&call["output"]);
+            state.tool_result(
+                &part["callID"],
+                has_failed || call["status"] == "error",
+                content,
+            );
         }
+        "reasoning" => state.reasoning(text(&part["text"])),
         "text" => state.message(text(&part["text"])),
         "step_finish" => {
             let tokens = &part["tokens"];
