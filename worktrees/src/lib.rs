@@ -34,7 +34,8 @@ pub use ropewalk_git::{CapturedChange, CommitTime};
 pub use ropewalk_sandbox::disk_usage::size_bytes;
 pub use ropewalk_sandbox::{
     ActiveInstant, CommandInput, FeatureCheck, LoopbackService, MissingFeature, OutputStream,
-    Sandbox, SandboxError, SandboxSupport, Shell, current_exe_path, probe, run_helper_if_asked,
+    PseudoTerminal, Sandbox, SandboxError, SandboxSupport, Shell, current_exe_path, probe,
+    run_helper_if_asked,
 };
 
 pub use crate::carry::carried_secrets;

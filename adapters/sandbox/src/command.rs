@@ -126,6 +126,9 @@ pub enum CommandInput {
     Bytes(Vec<u8>),
     /// An open file. With the read end of a pipe, the caller can write to a running command.
     Descriptor(OwnedFd),
+    /// The subordinate side of a [`crate::PseudoTerminal`]. It becomes the command's controlling
+    /// terminal, and also receives all of the command's output.
+    Terminal(OwnedFd),
 }
 
 impl Default for CommandInput {

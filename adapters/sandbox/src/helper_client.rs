@@ -124,7 +124,7 @@ async fn receive(control: &UnixStream, line: &mut Vec<u8>) -> io::Result<Vec<Own
 /// because a pipe would need a writer to wait for a command that may never read it.
 fn open_input(input: CommandInput) -> io::Result<OwnedFd> {
     match input {
-        CommandInput::Descriptor(descriptor) => Ok(descriptor),
+        CommandInput::Descriptor(descriptor) | CommandInput::Terminal(descriptor) => Ok(descriptor),
         CommandInput::Bytes(bytes) => {
             let mut file = File::from(rustix::fs::memfd_create("stdin", MemfdFlags::CLOEXEC)?);
             file.write_all(&bytes)?;

@@ -76,6 +76,8 @@ pub struct RawTrace {
 pub struct HelperRequest {
     pub shell: ShellProgram,
     pub script: String,
+    /// Whether the input is a [`crate::CommandInput::Terminal`].
+    pub has_terminal: bool,
     pub variables: Vec<(OsText, OsText)>,
     /// The working directory, as the command sees it.
     pub directory: OsText,

@@ -19,6 +19,7 @@ pub mod file_tree;
 mod helper_client;
 mod helper_protocol;
 mod network;
+mod pseudo_terminal;
 mod sandbox;
 mod support;
 mod symlinks;
@@ -40,6 +41,7 @@ pub use command::{
 };
 pub use error::SandboxError;
 pub use os::{boot_id, current_exe_path, probe, return_freed_memory, run_helper_if_asked};
+pub use pseudo_terminal::PseudoTerminal;
 pub use sandbox::Sandbox;
 pub use support::{FeatureCheck, MissingFeature, SandboxSupport};
 pub use trace::{FileTrace, HostFiles, PathAccessKind, UsedFiles};

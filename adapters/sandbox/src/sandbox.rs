@@ -9,7 +9,8 @@ use ropewalk_types::{Digest, Exit, Isolation};
 use tokio_util::sync::CancellationToken;
 
 use crate::command::{
-    CommandResult, Network, OutputStream, SandboxCommand, SandboxDir, Shell, ToolchainWrites,
+    CommandInput, CommandResult, Network, OutputStream, SandboxCommand, SandboxDir, Shell,
+    ToolchainWrites,
 };
 use crate::disk_monitor::{DiskMonitor, mentions_full_disk};
 use crate::environment::{CERTIFICATES, Environment, PROXIES, PROXY_EXCEPTIONS, Variables};
@@ -213,6 +214,7 @@ impl Sandbox {
         HelperRequest {
             shell: self.shell(command.shell),
             script: command.script.clone(),
+            has_terminal: matches!(command.stdin, CommandInput::Terminal(_)),
             variables: variables
                 .iter()
                 .map(|(name, value)| (OsText::new(name), OsText::new(value)))

@@ -62,12 +62,19 @@ fn run(control: &UnixStream) -> io::Result<HelperReport> {
         });
     }
 
+    let terminal = request.has_terminal.then(|| stdin.try_clone());
+    let terminal = terminal.transpose()?;
     let mut shell = shell_command(&request, stdin);
+    if let Some(terminal) = &terminal {
+        shell.stdout(terminal.try_clone()?);
+        shell.stderr(terminal.try_clone()?);
+    }
+    start_new_session(&mut shell, request.has_terminal);
     lower_limit(Resource::Fsize, request.limits.disk_bytes)?;
     lower_limit(Resource::Core, 0)?;
     let processes = match &request.confinement {
         Confinement::Namespaces(mounts) => start_in_namespaces(shell, mounts, &request, control)?,
-        Confinement::Landlock(rules) => start_under_landlock(shell, rules, &request)?,
+        Confinement::Landlock(rules) => start_under_landlock(shell, rules, &request, terminal)?,
         Confinement::None => {
             adopt_descendants(&mut shell)?;
             start(shell, &request)?
@@ -127,9 +134,10 @@ fn start_under_landlock(
     mut shell: Command,
     rules: &LandlockRules,
     request: &HelperRequest,
+    terminal: Option<OwnedFd>,
 ) -> io::Result<ProcessTree> {
     adopt_descendants(&mut shell)?;
-    let mut ruleset = Some(landlock::ruleset(rules)?);
+    let mut ruleset = Some(landlock::ruleset(rules, terminal)?);
     let filter = seccomp::for_landlock(request.network, landlock::has_scopes());
     let broker = SyscallBroker::new(rules, request)?;
     drop_privileges()?;
@@ -147,6 +155,18 @@ fn start_under_landlock(
     Ok(processes.with_broker(broker, listener.ok_or(io::ErrorKind::UnexpectedEof)?))
 }
 
+/// Makes the shell the leader of a new session. With `has_terminal`, its standard input becomes the
+/// session's controlling terminal, which job control needs.
+fn start_new_session(shell: &mut Command, has_terminal: bool) {
+    sys::before_exec(shell, move || {
+        rustix::process::setsid()?;
+        if has_terminal {
+            rustix::process::ioctl_tiocsctty(rustix::stdio::stdin())?;
+        }
+        Ok(())
+    });
+}
+
 /// Makes orphaned descendants children of the helper. Without a PID namespace, they would go to the
 /// system's init process.
 fn adopt_descendants(shell: &mut Command) -> io::Result<()> {
@@ -156,7 +176,6 @@ fn adopt_descendants(shell: &mut Command) -> io::Result<()> {
         // The signal is sent when the parent *thread* ends. That is the helper's main thread, which
         // lasts as long as the helper.
         rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
-        rustix::process::setsid()?;
         Ok(())
     });
     Ok(())

@@ -1,11 +1,12 @@
 //! Builds and enforces the Landlock rules for files, signals and abstract sockets.
 
 use std::io;
+use std::os::fd::OwnedFd;
 use std::path::Path;
 
 use landlock::{
-    ABI, Access, AccessFs, Ruleset, RulesetAttr, RulesetCreated, RulesetCreatedAttr, RulesetStatus,
-    Scope, path_beneath_rules,
+    ABI, Access, AccessFs, PathBeneath, Ruleset, RulesetAttr, RulesetCreated, RulesetCreatedAttr,
+    RulesetError, RulesetStatus, Scope, path_beneath_rules,
 };
 
 use super::{DEVICES, sys};
@@ -24,7 +25,8 @@ pub fn has_scopes() -> bool {
     sys::landlock_version().is_ok_and(|version| version >= SCOPES_VERSION)
 }
 
-pub fn ruleset(rules: &LandlockRules) -> io::Result<RulesetCreated> {
+/// Builds the rules of one command. The command may open its `terminal` again, as `/dev/stderr` does.
+pub fn ruleset(rules: &LandlockRules, terminal: Option<OwnedFd>) -> io::Result<RulesetCreated> {
     if !sys::landlock_version().is_ok_and(|version| version >= OLDEST_VERSION) {
         return Err(io::Error::other(
             "this kernel's Landlock is missing or too old",
@@ -35,6 +37,8 @@ pub fn ruleset(rules: &LandlockRules) -> io::Result<RulesetCreated> {
     }
     let all = AccessFs::from_all(WANTED_ABI);
     let read = AccessFs::from_read(WANTED_ABI);
+    let use_terminal = AccessFs::ReadFile | AccessFs::WriteFile | AccessFs::IoctlDev;
+    let terminal = terminal.map(|file| Ok::<_, RulesetError>(PathBeneath::new(file, use_terminal)));
     let build = || {
         Ruleset::default()
             .handle_access(all)?
@@ -52,6 +56,8 @@ pub fn ruleset(rules: &LandlockRules) -> io::Result<RulesetCreated> {
                 DEVICES,
                 AccessFs::ReadFile | AccessFs::WriteFile,
             ))?
+            .add_rules(path_beneath_rules(["/dev/tty"], use_terminal))?
+            .add_rules(terminal)?
             .add_rules(path_beneath_rules(paths(&rules.write), all))
     };
     build().map_err(io::Error::other)

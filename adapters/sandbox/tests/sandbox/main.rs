@@ -7,6 +7,7 @@ mod layers;
 mod limits;
 mod network;
 mod processes;
+mod terminals;
 mod toolchains;
 
 use std::io::Write;
