@@ -122,6 +122,10 @@ impl Journal {
         &self.gateway
     }
 
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
     pub fn claim(&self) -> &RunClaim {
         &self.claim
     }

@@ -157,6 +157,8 @@ impl<'a> PlanLoader<'a> {
             bundle: bundle.map(Bundle::id),
             canary_assignment: None,
             memory: bundle.map(|bundle| bundle.lessons.clone()),
+            derivation: None,
+            has_uncommitted_base: false,
         })
     }
 

@@ -31,8 +31,10 @@ pub enum AgentOutcome {
     Interrupted,
     /// The run's budget could not pay for the agent's next call.
     OutOfBudget,
-    /// The run was cancelled or halted.
+    /// The run was cancelled or halted, or the user stopped the package.
     Withdrawn,
+    /// The user sent a message, with which the agent is launched again.
+    Steered,
     /// The agent gave up while its provider was rate-limited or overloaded.
     Throttled,
 }
@@ -159,8 +161,10 @@ pub enum FailureReason {
     NotCalled,
     /// The package's attempts were interrupted too often.
     Interrupted,
-    /// The run was cancelled.
+    /// The run or the package was cancelled.
     Cancelled,
+    /// The run goes on without the package, although the package itself has not failed.
+    Dropped,
     /// The run was halted.
     Halted,
 }
@@ -237,6 +241,7 @@ pub(crate) fn failure_before_checks(
         AgentOutcome::Interrupted
         | AgentOutcome::OutOfBudget
         | AgentOutcome::Withdrawn
+        | AgentOutcome::Steered
         | AgentOutcome::Throttled => {
             let detail = "the attempt was cut short once too often";
             Failure::new(FailureReason::Interrupted, detail, None)
@@ -287,7 +292,8 @@ impl fmt::Display for AgentOutcome {
             Self::Asked(question) => write!(f, "the agent asks: {}", question.text),
             Self::Interrupted => f.write_str("the agent was interrupted"),
             Self::OutOfBudget => f.write_str("the budget stopped the agent"),
-            Self::Withdrawn => f.write_str("the agent was stopped with the run"),
+            Self::Withdrawn => f.write_str("the agent was stopped with its package or the run"),
+            Self::Steered => f.write_str("the agent was stopped to give it the user's message"),
             Self::Throttled => f.write_str("the agent gave up on a rate limit"),
         }
     }

@@ -11,10 +11,10 @@ use petgraph::algo::condensation;
 use petgraph::graph::{DiGraph, NodeIndex};
 use petgraph::visit::{Dfs, EdgeFiltered, EdgeRef, Walker};
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// Why one package comes after another.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum EdgeKind {
     /// The later package lists the earlier one in `needs`.
@@ -33,7 +33,7 @@ pub enum EdgeKind {
 }
 
 /// A dependency between two packages.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Edge {
     /// The index of the package that is needed.
     pub earlier: usize,
@@ -112,6 +112,48 @@ impl Graph {
         more: impl IntoIterator<Item = Edge>,
     ) -> Option<Self> {
         Self::new(self.order.len(), self.edges().filter(keep).chain(more)).ok()
+    }
+
+    /// Returns a copy in which `nodes` have no edges. The other packages stay in the same order.
+    pub(crate) fn without(&self, nodes: &FixedBitSet) -> Self {
+        if nodes.is_clear() {
+            return self.clone();
+        }
+        // For each package, the nearest remaining packages that it follows by way of `nodes`.
+        let mut bridged = vec![FixedBitSet::with_capacity(self.order.len()); self.order.len()];
+        for &node in &self.order {
+            let incoming = self.dag.edges_directed(NodeIndex::new(node), Incoming);
+            for edge in incoming.filter(|edge| *edge.weight() != EdgeKind::Repair) {
+                let need = edge.source().index();
+                if nodes.contains(need) {
+                    let through_need = bridged[need].clone();
+                    bridged[node].union_with(&through_need);
+                } else if nodes.contains(node) {
+                    bridged[node].insert(need);
+                }
+            }
+        }
+        let remaining = self.order.iter().filter(|&&node| !nodes.contains(node));
+        let bridges = remaining.flat_map(|&later| {
+            bridged[later].ones().map(move |earlier| Edge {
+                earlier,
+                later,
+                kind: EdgeKind::Overlap,
+            })
+        });
+        let is_kept = |edge: &Edge| !nodes.contains(edge.earlier) && !nodes.contains(edge.later);
+        self.edited(is_kept, bridges)
+            .expect("each bridge replaces a path, and so makes no cycle")
+    }
+
+    /// Returns the edges that do not follow from the plan.
+    pub(crate) fn edges_added_by_run(&self) -> impl Iterator<Item = Edge> {
+        self.edges().filter(|edge| {
+            matches!(
+                edge.kind,
+                EdgeKind::Conflict | EdgeKind::Repair | EdgeKind::Approval
+            )
+        })
     }
 
     /// Returns every edge. Two packages can be connected by several edges of different kinds.

@@ -18,6 +18,7 @@
 pub mod agent;
 mod attempt;
 mod bundle;
+mod derivation;
 mod evaluator;
 mod event;
 mod evidence;
@@ -36,6 +37,7 @@ mod run;
 mod saved_conversation;
 mod trial;
 mod usage_file;
+mod user_message;
 mod verdict;
 
 // Plans, events and reports are made of these types, so their users need no second dependency.
@@ -43,6 +45,7 @@ pub use ropewalk_types::*;
 
 pub use attempt::{AgentOutcome, CaptureResult, Change, Failure, FailureReason};
 pub use bundle::{BundleId, CanaryAssignment, CanaryObservation};
+pub use derivation::{Derivation, EarlierRun, InheritedWork, Revision, RevisionRequest};
 pub use evaluator::{EvaluationInput, EvaluatorObservations, Verified};
 pub use event::{EVENT_SCHEMA_VERSION, Event, EventRecord, HandoffState, ValidatedRun};
 pub use evidence::{
@@ -60,16 +63,18 @@ pub use plan::{
     PromptSettings, Service, SettingsError, SettingsFile, SettingsLayer, SettingsOrigin, Topology,
     Violation, WriteDenial, plan_schema,
 };
-pub use prompts::LastAttempt;
+pub use prompts::{ConflictDiffs, LastAttempt};
 pub use report::{CandidatesReport, CheckReport, PackageReport, Report, TestCounts};
 pub use review::ReviewOpinion;
 pub use run::{
-    Approval, ApprovalError, Attempt, IllegalEvent, LeadAction, LimitsChange, PackagePhase,
-    PackageState, PackageStatus, Run, SessionOutcome, StopReason, TransitionError, WorkerAction,
+    Approval, ApprovalError, Attempt, DerivationError, IllegalEvent, LeadAction, LimitsChange,
+    PackagePhase, PackageState, PackageStatus, Run, SessionOutcome, Steering, SteeringError,
+    StopReason, TransitionError, WorkerAction,
 };
 pub use saved_conversation::SavedConversation;
 pub use trial::{ExperimentId, ResolvedBases, Trial, TrialSlot};
 pub use usage_file::{UsageTotal, read_usage};
+pub use user_message::UserMessage;
 pub use verdict::{Assessment, Criterion, CriterionResult, Evaluation, Finding, Verdict};
 
 /// Used with `skip_serializing_if`, so that adding a field does not change the stored form of

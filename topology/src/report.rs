@@ -6,9 +6,9 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use crate::{
-    Assessment, BundleId, CheckId, CheckStatus, CommitId, Cost, CriterionResult, Evidence,
-    FailureReason, Isolation, PackageId, PackageStatus, PathChange, RepoPath, Role, Run, RunId,
-    SessionId, SessionOutcome, StopReason, TestSummary, Topology, Verdict, text,
+    Assessment, BundleId, CheckId, CheckStatus, CommitId, Cost, CriterionResult, EarlierRun,
+    Evidence, FailureReason, Isolation, PackageId, PackageStatus, PathChange, RepoPath, Role, Run,
+    RunId, SessionId, SessionOutcome, StopReason, TestSummary, Topology, Verdict, text,
 };
 
 /// The state and the result of a run.
@@ -25,6 +25,10 @@ pub struct Report {
     pub outcome: SessionOutcome,
     /// The release bundle whose settings the run used, if any.
     pub bundle: Option<BundleId>,
+    /// The run that this one revises or rebases, if any.
+    pub parent: Option<RunId>,
+    /// The packages that the run went on without, in plan order.
+    pub dropped: Vec<PackageId>,
     /// The commit that the run started from.
     pub base: CommitId,
     /// The merged work. Null unless the run is verified.
@@ -59,6 +63,10 @@ pub struct Report {
     /// What the planner, the manager and the judge cost. Together with the packages' costs, it adds
     /// up to `cost`.
     pub own_cost: Cost,
+    /// The chain of runs that led to this one, oldest first. It ends with `parent`.
+    pub earlier_runs: Vec<EarlierRun>,
+    /// The cost of this run and of the earlier runs together.
+    pub total_cost: Cost,
     /// The packages, in plan order.
     pub packages: Vec<PackageReport>,
 }
@@ -83,6 +91,8 @@ pub struct PackageReport {
     pub attempts: u32,
     /// The package's last captured change.
     pub commit: Option<CommitId>,
+    /// Whether the user made that change by hand.
+    pub by_user: bool,
     /// The paths that the package wrote, or tried to write, without permission.
     pub violations: Vec<RepoPath>,
     /// The cost of the worker, including its candidates, its reviewer and its reviser.
@@ -255,6 +265,7 @@ impl Run {
                 .change
                 .as_ref()
                 .map(|change| change.snapshot.commit.clone()),
+            by_user: state.steering.is_user_change,
             violations: state.violations.iter().cloned().collect(),
             cost: self.cost_of(&role),
             candidates: state
@@ -282,6 +293,8 @@ impl Run {
             verdict,
             outcome: self.session_outcome(&Role::Lead),
             bundle: self.bundle(),
+            parent: self.parent().cloned(),
+            dropped: self.dropped(),
             base: self.base().commit.clone(),
             branch: commit.as_ref().and(self.branch()).map(str::to_owned),
             commit,
@@ -308,6 +321,8 @@ impl Run {
                 .iter()
                 .map(|role| self.cost_of(role))
                 .sum(),
+            earlier_runs: self.earlier_runs().to_vec(),
+            total_cost: self.total_cost(),
             packages: packages
                 .map(|(id, status)| self.package_report(id, status))
                 .collect(),

@@ -83,6 +83,8 @@ impl AgentInvocation<'_> {
             Some(AgentOutcome::Withdrawn)
         } else if context.stop.is_cancelled() {
             Some(AgentOutcome::Interrupted)
+        } else if let Some(outcome) = context.journal.read(|run| run.steering_outcome(self.role)) {
+            Some(outcome)
         } else if self.budget_grace_left(status) == Some(Duration::ZERO) {
             Some(AgentOutcome::OutOfBudget)
         } else if self.time_left(status).is_zero() {

@@ -9,7 +9,7 @@ mod locks;
 use ropewalk_git::MergeOutcome;
 use ropewalk_topology::gate::{GateEffects, MergeConflict, MergeError};
 use ropewalk_topology::{
-    CheckId, CommitId, Event, Evidence, PackageId, RepoPath, Role, Run, Sample, Snapshot,
+    Change, CheckId, CommitId, Event, Evidence, PackageId, RepoPath, Role, Run, Sample, Snapshot,
 };
 use tracing::Instrument;
 
@@ -26,31 +26,20 @@ impl GateEffects for CheckRunner<'_> {
     type Error = Abort;
 
     async fn merge(&self, packages: &[PackageId]) -> Result<Snapshot, MergeError<Abort>> {
-        let context = self.context;
-        // `positions` maps each commit back to its place in `packages`.
-        let mut positions = Vec::new();
-        let mut commits = Vec::new();
-        context.journal.read(|run| {
-            for (position, package) in packages.iter().enumerate() {
-                if let Some(commit) = self.commit_to_merge(run, package) {
-                    positions.push(position);
-                    commits.push(commit);
-                }
-            }
+        let (onto, changes) = self.context.journal.read(|run| {
+            let changes = commits_of(packages, |package| self.own_change(run, package));
+            (run.starting_point().clone(), changes)
         });
-        if commits.is_empty() {
-            return Ok(context.base.clone());
-        }
-        let base = context.base.commit.clone();
-        let time = context.commit_time;
-        let merged = context.git(move |git| git.merge_changes(&base, &commits, time));
-        match merged.await.map_err(Abort::Error)? {
-            MergeOutcome::Clean(snapshot) => Ok(snapshot),
-            MergeOutcome::Conflict { index, path } => Err(MergeError::Conflict(MergeConflict {
-                index: positions[index],
-                path,
-            })),
-        }
+        self.merge_commits(onto, changes).await
+    }
+
+    async fn merge_onto_base(&self, packages: &[PackageId]) -> Result<Snapshot, MergeError<Abort>> {
+        let changes = self.context.journal.read(|run| {
+            let inherited = commits_of(packages, |id| run.package_state(id).inherited.as_deref());
+            let own = commits_of(packages, |package| self.own_change(run, package));
+            [inherited, own].concat()
+        });
+        self.merge_commits(self.context.base.clone(), changes).await
     }
 
     async fn base_with(&self, source: &Snapshot, paths: Vec<RepoPath>) -> Result<Snapshot, Abort> {
@@ -139,14 +128,51 @@ impl CheckRunner<'_> {
         journal.read(|run| run.evidence(check, &tree.tree, sample).cloned())
     }
 
-    /// The commit of a package's change, or `None` if the package has changed nothing. A candidate
-    /// or a reviser merges its own change in place of its package's change.
-    fn commit_to_merge(&self, run: &Run, package: &PackageId) -> Option<CommitId> {
+    /// Merges commits onto `onto`. Each commit comes with the position that a conflict reports.
+    async fn merge_commits(
+        &self,
+        onto: Snapshot,
+        changes: Vec<(usize, CommitId)>,
+    ) -> Result<Snapshot, MergeError<Abort>> {
+        if changes.is_empty() {
+            return Ok(onto);
+        }
+        let (positions, commits): (Vec<usize>, Vec<CommitId>) = changes.into_iter().unzip();
+        let time = self.context.commit_time;
+        let merged = self
+            .context
+            .git(move |git| git.merge_changes(&onto.commit, &commits, time));
+        match merged.await.map_err(Abort::Error)? {
+            MergeOutcome::Clean(snapshot) => Ok(snapshot),
+            MergeOutcome::Conflict { index, path } => Err(MergeError::Conflict(MergeConflict {
+                index: positions[index],
+                path,
+            })),
+        }
+    }
+
+    /// A package's change in this run. A candidate or a reviser merges its own change in place of
+    /// its package's change.
+    fn own_change<'r>(&self, run: &'r Run, package: &PackageId) -> Option<&'r Change> {
         let state = match run.role_state(self.role) {
             Some(own) if self.role.package() == Some(package) => own,
             _ => run.package_state(package),
         };
-        let change = state.change.as_ref()?;
-        (!change.paths.is_empty()).then(|| change.snapshot.commit.clone())
+        state.change.as_deref()
     }
+}
+
+/// The commit of each package's change, with the package's position. Empty changes are left out.
+fn commits_of<'r>(
+    packages: &[PackageId],
+    change_of: impl Fn(&PackageId) -> Option<&'r Change>,
+) -> Vec<(usize, CommitId)> {
+    let commits = packages
+        .iter()
+        .enumerate()
+        .filter_map(|(position, package)| {
+            let change = change_of(package).filter(|change| !change.paths.is_empty())?;
+            Some((position, change.snapshot.commit.clone()))
+        });
+    commits.collect()
 }

@@ -1,5 +1,6 @@
 //! The resources that the actors of one run share. The evaluator alone has no access to them.
 
+mod earlier_runs;
 mod lessons;
 mod worktrees;
 
@@ -19,6 +20,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::Span;
 
+use self::earlier_runs::EarlierSteps;
 pub(crate) use self::lessons::LessonProvider;
 pub(crate) use self::worktrees::WorktreeOutcome;
 use crate::error::{Abort, Error};
@@ -50,6 +52,7 @@ pub(crate) struct Context {
     /// The run's tracing span, which is the parent of its actors' spans.
     pub span: Span,
     lessons: LessonProvider,
+    earlier_steps: EarlierSteps,
     /// Limits this run's agents and checks to `limits.jobs`.
     run_slots: Semaphore,
     /// Limits the agents and checks of all the supervisor's runs together.
@@ -96,6 +99,7 @@ impl Context {
             running_checks: DashMap::new(),
             span: Span::current(),
             lessons,
+            earlier_steps: EarlierSteps::default(),
             global_slots,
             throttled_attempts: AtomicU32::new(0),
         }

@@ -43,6 +43,18 @@ impl LeadState {
                     let message = consultation::Message::DraftPlan;
                     self.start_consultation(myself, message).await?;
                 }
+                LeadAction::Route => {
+                    let message = consultation::Message::RouteFeedback;
+                    self.start_consultation(myself, message).await?;
+                }
+                LeadAction::Reopen(packages) => {
+                    let event = Event::PackagesReopened { packages };
+                    self.record_and_continue(myself, event).await?;
+                }
+                LeadAction::Drop(packages) => {
+                    let event = Event::OptionalPackagesDropped { packages };
+                    self.record_and_continue(myself, event).await?;
+                }
                 LeadAction::Manage => {
                     let message = consultation::Message::ChooseNextWork;
                     self.start_consultation(myself, message).await?;
@@ -103,6 +115,12 @@ impl LeadState {
         let is_interrupted = self.context.stop.is_cancelled() && !journal.read(Run::is_cancelled);
         let has_wanted_draft = self.stop_after_draft && !journal.read(Run::awaits_draft);
         self.error.is_none() && !self.has_exclusive_child() && !is_interrupted && !has_wanted_draft
+    }
+
+    /// Records a step that needs no child, and starts whatever that step allows.
+    async fn record_and_continue(&mut self, myself: &ActorCell, event: Event) -> Result<(), Error> {
+        self.context.journal.record(&Role::Lead, event)?;
+        Box::pin(self.start_children(myself)).await
     }
 
     async fn start_worker(&mut self, myself: &ActorCell, package: PackageId) -> Result<(), Error> {

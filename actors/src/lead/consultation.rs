@@ -10,12 +10,14 @@ use tracing::{Instrument, debug_span};
 
 use crate::actor::ChildExit;
 use crate::context::Context;
-use crate::read_only_agents::{run_judge, run_manager, run_planner};
+use crate::read_only_agents::{route_feedback, run_judge, run_manager, run_planner};
 
 /// What a consultation can be told. Every message comes from the lead, while no worker is running.
 pub(super) enum Message {
     /// Ask the planner to draft the plan's packages from its goal.
     DraftPlan,
+    /// Ask the planner which packages get a revision's feedback.
+    RouteFeedback,
     /// Ask the manager which work to do next.
     ChooseNextWork,
     /// Ask the judge about a result that has met all other criteria.
@@ -50,6 +52,10 @@ impl Actor for Consultation {
             Message::DraftPlan => {
                 let span = debug_span!(parent: &context.span, "planner");
                 run_planner(context).instrument(span).await
+            }
+            Message::RouteFeedback => {
+                let span = debug_span!(parent: &context.span, "planner");
+                route_feedback(context).instrument(span).await
             }
             Message::ChooseNextWork => {
                 let span = debug_span!(parent: &context.span, "manager");

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use ropewalk_store::{RequestId, Store};
-use ropewalk_topology::{Approval, ApprovalError, Event, PackageId, Role, Run, RunId, Verdict};
+use ropewalk_topology::{
+    Approval, ApprovalError, Event, PackageId, Role, Run, RunId, UserMessage, Verdict,
+};
 
 use super::LeadState;
 use crate::error::Error;
@@ -60,7 +62,12 @@ impl LeadState {
         match request {
             Event::RunCancelled if journal.read(Run::is_cancelled) => true,
             Event::RunCancelled => !self.is_evaluating() && !is_for_delivery(journal, request),
+            // These only mark a package. The lead acts on the mark when that is safe.
+            Event::MessageSent(_) | Event::ChangeSubmitted { .. } => {
+                !journal.read(Run::is_gate_closed)
+            }
             _ if self.has_exclusive_child() => false,
+            Event::PackagesDropped { .. } => self.busy_packages().is_empty(),
             Event::AllowlistAmended { package, .. } => {
                 self.affects_no_worker(package, journal.read(|run| run.approval(package)))
             }
@@ -108,8 +115,10 @@ async fn record_request(
     if event == Event::RunCancelled && journal.read(Run::is_cancelled) {
         return Ok(store.remove_request(id).await?);
     }
-    // The sender has redacted the answer, but may not know the secrets in this process's variables.
-    if let Event::QuestionAnswered { answer, .. } = &mut event {
+    // The sender has redacted the text, but may not know the secrets in this process's variables.
+    if let Event::QuestionAnswered { answer, .. }
+    | Event::MessageSent(UserMessage { text: answer, .. }) = &mut event
+    {
         let run = journal.read(Run::clone);
         let typed = answer.clone();
         *answer = tokio::task::spawn_blocking(move || redact_answer(&run, &typed)).await?;

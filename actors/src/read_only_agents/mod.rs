@@ -5,6 +5,7 @@ mod instructions;
 mod judge;
 mod manager;
 mod planner;
+mod routing;
 
 use ropewalk_topology::{
     Agent, AgentOutcome, CommitId, Digest, Event, PathSet, Role, Run, prompts, text,
@@ -14,6 +15,7 @@ use ropewalk_worktrees::{ActiveInstant, Worktree};
 pub(crate) use self::judge::run_judge;
 pub(crate) use self::manager::run_manager;
 pub(crate) use self::planner::run_planner;
+pub(crate) use self::routing::route_feedback;
 use crate::agents::{
     self, AgentInvocation, AgentResult, AgentTask, Transcript, Workspace, driver_for,
 };

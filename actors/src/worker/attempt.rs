@@ -69,7 +69,12 @@ impl PackageSession {
         let Some(start) = self.merge_ancestors().await? else {
             return Ok(());
         };
-        let with_earlier_edits = if agent.is_model_driven() {
+        // A message that arrives from here on stops the attempt as soon as it has started.
+        let (messages, discards_edits) = self.read(|run| {
+            let messages = run.messages_for(&self.role).len();
+            (messages, run.discards_edits(&self.role))
+        });
+        let with_earlier_edits = if agent.is_model_driven() && !discards_edits {
             self.reapply_earlier_edits(&start).await?
         } else {
             None
@@ -83,6 +88,7 @@ impl PackageSession {
         let started = Event::AttemptStarted {
             start: attempt.start.clone(),
             worktree: attempt.worktree.clone(),
+            messages,
             prompt: context.journal.add_artifact(prompt.clone().into_bytes()),
         };
 
@@ -237,6 +243,7 @@ impl PackageSession {
     async fn prompt(&self, edits_kept: bool) -> Result<String, Error> {
         let last_attempt = LastAttempt {
             output: self.last_failure_output().await?,
+            conflict: self.conflict_diffs().await?,
             edits_kept,
         };
         let prompt = self.read(|run| run.worker_prompt(&self.role, &self.package, &last_attempt));

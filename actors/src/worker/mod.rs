@@ -7,6 +7,7 @@ mod action_executor;
 mod attempt;
 mod candidate;
 mod capture;
+mod conflict;
 
 use std::collections::HashSet;
 use std::sync::Arc;

@@ -126,6 +126,40 @@ pub fn describe_event(run: &Run, event: &Event) -> String {
                 text::list(paths, 10)
             )
         }
+        Event::MessageSent(message) => {
+            let restart = if message.restart {
+                " to start again"
+            } else {
+                ""
+            };
+            format!(
+                "the user told {}{restart}: {}",
+                message.package, message.text
+            )
+        }
+        Event::ChangeSubmitted { package, change } => {
+            let paths = text::list(change.paths.iter().map(|changed| &changed.path), 5);
+            format!("the user edited {package} by hand; its change is to {paths}")
+        }
+        Event::PackageCancelled { package } => format!("the user cancelled {package}"),
+        Event::PackagesDropped { packages } => {
+            format!("the user dropped {}", text::list(packages, 10))
+        }
+        Event::OptionalPackagesDropped { packages } => {
+            format!("going on without the optional {}", text::list(packages, 10))
+        }
+        Event::PackagesReopened { packages } => {
+            format!(
+                "reopened {} at the user's request",
+                text::list(packages, 10)
+            )
+        }
+        Event::FeedbackRouted { packages } => {
+            format!("gave the feedback to {}", text::list(packages, 10))
+        }
+        Event::ConversationInherited { .. } => {
+            "continues its conversation from an earlier run".to_owned()
+        }
         Event::PublishStarted { branch } => format!("publishing {branch}"),
         Event::RunFinished => "finished".to_owned(),
 

@@ -206,6 +206,15 @@ impl ArtifactRef {
 }
 
 impl AgentEvent {
+    /// Returns the artifact that a later context can include because of this step.
+    pub fn context_artifact(&self) -> Option<Digest> {
+        match self {
+            Self::AgentPrompted(prompt) => Some(prompt.text.digest),
+            Self::ContextBuilt(layout) => layout.window.recap.map(|recap| recap.digest),
+            _ => self.artifact(),
+        }
+    }
+
     pub(crate) fn artifact(&self) -> Option<Digest> {
         match self {
             Self::ModelReplied { reply: text, .. }

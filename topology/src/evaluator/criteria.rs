@@ -63,28 +63,37 @@ impl EvaluationInput {
     }
 
     pub(super) fn packages_passed(&self) -> Finding {
-        let packages = |wanted: fn(PackageStatus) -> bool| {
+        let packages = |wanted: &dyn Fn(PackageStatus) -> bool| {
             let entries = self.plan.packages.keys().zip(&self.packages);
             text::list(
                 entries
-                    .filter(|(_, entry)| wanted(entry.status))
+                    .filter(|(_, entry)| !entry.is_dropped && wanted(entry.status))
                     .map(|(id, _)| id),
                 20,
             )
         };
-        let failed = packages(|status| {
-            !matches!(
-                status.reason(),
-                None | Some(FailureReason::Halted | FailureReason::Cancelled)
-            )
+        let failed = packages(&|status| match status.reason() {
+            None | Some(FailureReason::Halted) => false,
+            Some(FailureReason::Cancelled) => !self.is_cancelled(),
+            Some(_) => true,
         });
-        let unfinished = packages(|status| status != PackageStatus::Passed);
+        let unfinished = packages(&|status| status != PackageStatus::Passed);
+        let dropped = self
+            .packages
+            .iter()
+            .filter(|entry| entry.is_dropped)
+            .count();
         if !failed.is_empty() {
             let text = format!("these packages did not pass: {failed}");
             Finding::new(Assessment::Fail, text)
         } else if !unfinished.is_empty() {
             let text = format!("these packages did not finish: {unfinished}");
             Finding::new(Assessment::Unknown, text)
+        } else if dropped > 0 && dropped == self.packages.len() {
+            Finding::new(Assessment::Fail, "every package was dropped".to_owned())
+        } else if dropped > 0 {
+            let text = "every package passed, apart from those that were dropped";
+            Finding::new(Assessment::Pass, text.to_owned())
         } else {
             Finding::new(Assessment::Pass, "every package passed".to_owned())
         }
@@ -191,14 +200,11 @@ impl EvaluationInput {
     pub(super) fn collateral(&self, observations: &EvaluatorObservations) -> Vec<Finding> {
         let mut owned = HashSet::new();
         for (id, entry) in self.plan.packages.keys().zip(&self.packages) {
+            if entry.status != PackageStatus::Passed {
+                continue;
+            }
             let allowlist = Allowlist::new(&self.plan, id, &entry.approved);
-            let changes = entry
-                .change
-                .iter()
-                .filter(|_| entry.status == PackageStatus::Passed);
-            let paths = changes
-                .flat_map(|change| &change.paths)
-                .map(|changed| &changed.path);
+            let paths = entry.paths.iter().map(|changed| &changed.path);
             owned.extend(paths.filter(|path| allowlist.allows(path)));
         }
         let stray = observations

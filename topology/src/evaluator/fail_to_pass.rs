@@ -94,9 +94,7 @@ impl EvaluationInput {
             .packages
             .iter()
             .filter(|entry| entry.status == PackageStatus::Passed);
-        let changes = passed
-            .flat_map(|entry| &entry.change)
-            .flat_map(|change| &change.paths);
+        let changes = passed.flat_map(|entry| &entry.paths);
         if check.written_by.is_some()
             || ChangedTests::of(check, changes).is_vacuous(
                 self.at_base(&before.check),
@@ -119,10 +117,9 @@ impl EvaluationInput {
             .any(|command| command.mentions("pytest"));
         // Without `written_by`, the files that the command runs were added to the tree.
         let fixers = self.plan.fixers(id).filter(|_| check.written_by.is_some());
-        let fixes = fixers.flat_map(|fixer| &self.packages[self.plan.index_of(fixer)].change);
+        let mut fixes = fixers.flat_map(|fixer| &self.packages[self.plan.index_of(fixer)].paths);
         let executed = ExecutedFiles::of(check);
         let came_with_the_fix = fixes
-            .flat_map(|change| &change.paths)
             .any(|changed| changed.kind == ChangeKind::Added && executed.contains(&changed.path));
         matches!(exit, Exit::Code(_)) && came_with_the_fix
             || is_pytest && PYTEST_FOUND_NO_TEST.contains(&exit)

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use crate::evidence::CheckCache;
 use crate::merge::MergedResult;
 use crate::{
-    Change, CheckId, Digest, Evidence, Expect, PackageStatus, Plan, RepoPath, ReviewOpinion, Run,
-    Sample, Snapshot, StopReason, TreeId,
+    CheckId, Digest, Evidence, Expect, PackageStatus, PathChange, Plan, RepoPath, ReviewOpinion,
+    Run, Sample, Snapshot, StopReason, TreeId,
 };
 
 /// The validated plan, the base, the result and the evidence. No field can hold a worker's words,
@@ -29,7 +29,9 @@ pub struct EvaluationInput {
 #[derive(Debug, Clone)]
 pub(super) struct PackageResult {
     pub status: PackageStatus,
-    pub change: Option<Arc<Change>>,
+    pub is_dropped: bool,
+    /// Every path that the package has changed, in this run and in those that it revises.
+    pub paths: Vec<PathChange>,
     pub approved: Vec<RepoPath>,
 }
 
@@ -45,7 +47,8 @@ impl Run {
             packages: entries
                 .map(|(state, status)| PackageResult {
                     status,
-                    change: state.change.clone(),
+                    is_dropped: state.is_dropped(),
+                    paths: state.changed_paths().cloned().collect(),
                     approved: state.approved.clone(),
                 })
                 .collect(),

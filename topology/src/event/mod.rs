@@ -18,9 +18,9 @@ use crate::lessons::{InjectedLesson, LessonId};
 use crate::merge::{MergedResult, PackageConflict, RejectedPackage};
 use crate::{
     AgentOutcome, Assessment, BundleId, CallEnded, CallStarted, CanaryAssignment, CaptureResult,
-    CheckId, CheckStatus, CommitId, Cost, Digest, Evaluation, Evidence, Failure, FailureReason,
-    Isolation, ManagerDirective, PackageId, Plan, RepoPath, ReviewOpinion, SavedConversation,
-    Snapshot, TranscriptEntry, TreeId, Trial, Usd, Violation,
+    Change, CheckId, CheckStatus, CommitId, Cost, Derivation, Digest, Evaluation, Evidence,
+    Failure, FailureReason, Isolation, ManagerDirective, PackageId, Plan, RepoPath, ReviewOpinion,
+    SavedConversation, Snapshot, TranscriptEntry, TreeId, Trial, Usd, UserMessage, Violation,
 };
 
 /// The version of the stored format. Raise it when an older Ropewalk could not read the log.
@@ -63,6 +63,13 @@ pub struct ValidatedRun {
     /// every approved lesson.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub memory: Option<Vec<LessonId>>,
+    /// What the run takes over from an earlier run, if it is a revision or a rebase.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub derivation: Option<Arc<Derivation>>,
+    /// Whether `base` is a snapshot of the user's uncommitted work, which must never be committed
+    /// to the user's branch.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub has_uncommitted_base: bool,
 }
 
 /// Something that happened in a run. A [`Digest`] in an event usually names an artifact in the
@@ -131,6 +138,35 @@ pub enum Event {
         /// The paths that the agent asked for and the user grants.
         paths: Vec<RepoPath>,
     },
+    /// The user said something to a package's agent.
+    MessageSent(UserMessage),
+    /// The user changed a package's files by hand.
+    ChangeSubmitted {
+        /// The package whose change is replaced.
+        package: PackageId,
+        /// The agent's earlier edits and the user's edits together.
+        change: Arc<Change>,
+    },
+    /// The user stopped one package. The others continue.
+    PackageCancelled {
+        /// The package that fails because of this.
+        package: PackageId,
+    },
+    /// The user let the run go on without these packages, and without those that need them.
+    PackagesDropped {
+        /// The packages that the user named.
+        packages: Vec<PackageId>,
+    },
+    /// The run goes on without these `optional` packages, and without those that need them.
+    OptionalPackagesDropped {
+        /// The packages that failed.
+        packages: Vec<PackageId>,
+    },
+    /// These packages are taken up again, because the user has sent a message or a change.
+    PackagesReopened {
+        /// The packages, in merge order.
+        packages: Vec<PackageId>,
+    },
     /// The lead is about to create the branch of a verified run.
     PublishStarted {
         /// The name of the branch.
@@ -149,6 +185,14 @@ pub enum Event {
         /// The agent's prompt.
         #[serde(rename = "brief")]
         prompt: Digest,
+        /// How many of the user's messages to the package are in the prompt.
+        #[serde(default, skip_serializing_if = "crate::is_default")]
+        messages: usize,
+    },
+    /// The built-in agent continues its conversation from an earlier run.
+    ConversationInherited {
+        /// Every step of that conversation.
+        steps: Vec<AgentEvent>,
     },
     /// The agent's output shows that the sandbox refused some of its writes.
     WritesRefused {
@@ -234,6 +278,11 @@ pub enum Event {
         plan: Arc<Plan>,
         /// The draft as a plan file.
         file: Digest,
+    },
+    /// The planner decided which packages get a revision's feedback.
+    FeedbackRouted {
+        /// The packages, each of which may also change nothing.
+        packages: Vec<PackageId>,
     },
     /// The manager decided which packages get an attempt next.
     DirectiveGiven(ManagerDirective),
@@ -375,6 +424,14 @@ impl Event {
             | Self::ChecksReopened { .. }
             | Self::AllowlistAmended { .. }
             | Self::QuestionAnswered { .. }
+            | Self::MessageSent(_)
+            | Self::ChangeSubmitted { .. }
+            | Self::PackageCancelled { .. }
+            | Self::PackagesDropped { .. }
+            | Self::OptionalPackagesDropped { .. }
+            | Self::PackagesReopened { .. }
+            | Self::ConversationInherited { .. }
+            | Self::FeedbackRouted { .. }
             | Self::PublishStarted { .. }
             | Self::RunFinished
             | Self::WritesRefused { .. }
@@ -421,9 +478,14 @@ impl Event {
             | Self::LimitsAmended { .. }
             | Self::ChecksReopened { .. }
             | Self::AllowlistAmended { .. }
+            | Self::MessageSent(_)
+            | Self::ChangeSubmitted { .. }
+            | Self::PackageCancelled { .. }
+            | Self::PackagesDropped { .. }
             | Self::QuestionAnswered { .. } => Timing::UserRequest,
 
             Self::RunInterrupted
+            | Self::PackagesReopened { .. }
             | Self::RunHalted { .. }
             | Self::SupervisorPaused { .. }
             | Self::WorkerPanicked { .. }
@@ -439,6 +501,9 @@ impl Event {
             | Self::Agent(_) => Timing::WhileRunning,
 
             Self::PlanDrafted { .. }
+            | Self::FeedbackRouted { .. }
+            | Self::OptionalPackagesDropped { .. }
+            | Self::ConversationInherited { .. }
             | Self::DirectiveGiven(_)
             | Self::LessonsInjected { .. }
             | Self::AttemptStarted { .. }

@@ -70,7 +70,7 @@ impl<B: GateEffects> MergeGate<'_, B> {
             );
         }
         packages.insert(writer);
-        match self.effects.merge(&run.ids(&packages)).await {
+        match self.effects.merge_onto_base(&run.ids(&packages)).await {
             Ok(tree) => Ok(Some(tree)),
             Err(MergeError::Conflict(_)) => Ok(None),
             Err(MergeError::Other(error)) => Err(Interruption::Error(error)),

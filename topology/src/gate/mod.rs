@@ -28,11 +28,21 @@ pub trait GateEffects: Sync {
     /// The error of an effect that could not be carried out. The gate stops and returns it.
     type Error: Send;
 
-    /// Merges the packages' changes onto the base in the given order, with one commit for each.
+    /// Merges the packages' changes onto the run's starting point in the given order, with one commit
+    /// for each.
     fn merge(
         &self,
         packages: &[PackageId],
     ) -> impl Future<Output = Result<Snapshot, MergeError<Self::Error>>> + Send;
+
+    /// Returns the base with the work of these packages alone. This differs from [`Self::merge`]
+    /// only in a revision, whose starting point has every package's earlier work.
+    fn merge_onto_base(
+        &self,
+        packages: &[PackageId],
+    ) -> impl Future<Output = Result<Snapshot, MergeError<Self::Error>>> + Send {
+        self.merge(packages)
+    }
 
     /// Returns the base, with these paths taken from `source`.
     fn base_with(

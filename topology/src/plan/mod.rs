@@ -36,6 +36,7 @@ pub use allowlist::{Allowlist, Violation, WriteDenial};
 pub use directive::ManagerDirective;
 pub(crate) use directive::{CallKind, MAX_ADDED_PACKAGES};
 pub use layers::SettingsLayer;
+pub(crate) use planner_draft::answer_as_file;
 pub use prompt_settings::{PromptPart, PromptSettings};
 pub use schema::plan_schema;
 pub use services::Service;

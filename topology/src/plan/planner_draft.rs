@@ -16,7 +16,7 @@ const DRAFT_KEYS: [&str; 6] = [
 ];
 
 /// Treats the TOML in an agent's answer as a settings file that can grant nothing.
-pub(super) fn answer_as_file(answer: &str) -> Result<SettingsFile, SettingsError> {
+pub(crate) fn answer_as_file(answer: &str) -> Result<SettingsFile, SettingsError> {
     SettingsFile::new(
         "your answer",
         last_fenced_block(answer).as_bytes(),

@@ -5,13 +5,14 @@ mod judge;
 mod manager;
 mod planner;
 mod reviewer;
+mod routing;
 mod worker;
 
 use std::fmt::Write;
 
 pub use continuation::{Continuation, ConversationPlan};
 pub use planner::RepositoryMap;
-pub use worker::LastAttempt;
+pub use worker::{ConflictDiffs, LastAttempt};
 
 use crate::text;
 

@@ -9,6 +9,7 @@ use crate::{
 };
 
 const MAX_OUTPUT_BYTES: usize = 16_000;
+const MAX_PATCH_BYTES: usize = 40_000;
 const MAX_LISTED: usize = 50;
 pub(super) const TASK_TITLE: &str = "Your task";
 pub(super) const FEEDBACK_TITLE: &str = "Your last attempt";
@@ -23,6 +24,17 @@ pub struct LastAttempt {
     pub output: Option<String>,
     /// Whether the last attempt's edits are in the new worktree.
     pub edits_kept: bool,
+    /// What met in the conflict, if that is why the package is redone.
+    pub conflict: Option<ConflictDiffs>,
+}
+
+/// The two sides of a conflict, as patches against the files that the package started from.
+#[derive(Debug)]
+pub struct ConflictDiffs {
+    /// The package's own change.
+    pub own: String,
+    /// What others have changed in the same files since.
+    pub others: String,
 }
 
 impl Run {
@@ -78,6 +90,7 @@ impl Run {
             ),
             ("Lessons", self.lessons_section(role, id)),
             ("The user's answers", self.answers_section(id)),
+            ("Messages from the user", self.messages_section(role, id)),
             (
                 FEEDBACK_TITLE,
                 unless_omitted(PromptPart::Feedback, self.feedback_section(role, id, last)),
@@ -223,6 +236,29 @@ impl Run {
             .collect()
     }
 
+    fn messages_section(&self, role: &Role, id: &PackageId) -> String {
+        let mut section = String::new();
+        if let Some(parent) = self
+            .parent()
+            .filter(|_| self.package_state(id).inherited.is_some())
+        {
+            _ = writeln!(
+                section,
+                "You did your task in run {}, and the result of that run is in the worktree. The \
+                 user has asked for a revision, so change only what that takes.",
+                parent.short()
+            );
+            if self.unaddressed_feedback().is_some() {
+                section +=
+                    "If it concerns none of the files that you may change, change nothing.\n";
+            }
+        }
+        for (number, message) in (1..).zip(self.messages_for(role)) {
+            _ = writeln!(section, "Message {number}: {}", message.text);
+        }
+        section
+    }
+
     fn feedback_section(&self, role: &Role, id: &PackageId, last: &LastAttempt) -> String {
         let mut feedback = String::new();
         if let (Role::Reviser(_), Some(review)) = (role, &self.package_state(id).review) {
@@ -242,6 +278,14 @@ impl Run {
             .filter(|output| !output.trim().is_empty())
         {
             feedback += &text::fenced("The output", &text::excerpt(output, MAX_OUTPUT_BYTES));
+        }
+        if let Some(ConflictDiffs { own, others }) = &last.conflict {
+            feedback += &text::fenced("Your change", &text::excerpt(own, MAX_PATCH_BYTES));
+            feedback += &text::fenced(
+                "What has changed in those files since, which must stay",
+                &text::excerpt(others, MAX_PATCH_BYTES),
+            );
+            feedback += "Your edits to a file with a conflict are not in the worktree.\n";
         }
         if last.edits_kept {
             feedback += EDITS_KEPT;

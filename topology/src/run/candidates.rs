@@ -26,7 +26,7 @@ impl Run {
         if !unfinished.is_empty() {
             return Some(WorkerAction::Delegate(unfinished));
         }
-        if self.stop_reason.is_some() {
+        if self.is_stopped(self.package_state(package)) {
             return None;
         }
         let passed = candidates.iter().filter(|candidate| candidate.has_passed());
@@ -130,7 +130,7 @@ impl Run {
             Some(_) if self.next_worker_action(&reviser).is_some() => {
                 Some(WorkerAction::Delegate(vec![reviser]))
             }
-            _ if self.stop_reason.is_some() => None,
+            _ if self.is_stopped(state) => None,
             None if state.review.is_none() && !self.is_out_of_budget() => {
                 Some(WorkerAction::Review)
             }
@@ -226,7 +226,12 @@ impl Run {
 impl PackageState {
     pub(super) fn open_candidates(&mut self, count: u32) {
         self.launches += 1;
-        self.candidates = vec![Self::default(); count as usize];
+        let candidate = Self {
+            messages_read: self.messages_read,
+            ..Self::default()
+        };
+        self.candidates = vec![candidate; count as usize];
+        self.steering.is_user_change = false;
         self.phase = PackagePhase::Choosing;
         self.choice = None;
     }
@@ -298,6 +303,7 @@ impl PackageState {
             self.change = alternative.change.clone();
             self.is_change_complete = alternative.is_change_complete;
         }
+        self.messages_read = self.messages_read.max(alternative.messages_read);
         self.output = alternative.output;
         self.summary = alternative.summary.clone();
     }

@@ -1,7 +1,7 @@
 //! The end of a run: the merge gate closes, the verdict is given and the branch is published.
 
+use super::Run;
 use super::error::{TransitionError, require};
-use super::{PackageState, Run};
 use crate::merge::MergedResult;
 use crate::{
     Check, CheckId, CheckStatus, Digest, Evaluation, Evidence, Expect, ReviewOpinion, Sample,
@@ -23,6 +23,11 @@ impl Run {
     /// Returns the merged work of the packages that passed, once the gate has closed.
     pub fn merged(&self) -> Option<&MergedResult> {
         self.closing.as_ref()?.merged.as_ref()
+    }
+
+    /// Returns whether the merge gate has closed, so that only the verdict is left to give.
+    pub fn is_gate_closed(&self) -> bool {
+        self.closing.is_some()
     }
 
     /// Returns the evaluator's result, which is recorded shortly before the run finishes.
@@ -61,6 +66,13 @@ impl Run {
         };
         require(is_complete, TransitionError::WrongMerge)?;
         let epoch = self.epoch.ok_or(TransitionError::RunNotStarted)?;
+        if let Some(merged) = merged.filter(|_| self.is_clean_rebase())
+            && let Some(opinion) = self
+                .derivation()
+                .and_then(|earlier| earlier.judgement.clone())
+        {
+            self.judgements.insert(merged.result.tree.clone(), opinion);
+        }
         self.closing = Some(Closing {
             merged: merged.cloned(),
             environment: epoch.environment,
@@ -160,7 +172,10 @@ impl Run {
         let is_accepted = judgement.is_some_and(|opinion| opinion.accepts);
         let checks = &self.plan().checks;
         (is_accepted || self.plan().judge().is_none())
-            && self.packages.iter().all(PackageState::has_passed)
+            && self
+                .packages
+                .iter()
+                .all(|state| state.has_passed() || state.is_dropped())
             && !checks.is_empty()
             && checks.iter().all(has_evidence)
     }

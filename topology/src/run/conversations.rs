@@ -92,6 +92,29 @@ impl Run {
         Ok(())
     }
 
+    /// Replays a conversation from an earlier run, so that the session's first prompt continues it.
+    pub(super) fn inherit_conversation(
+        &mut self,
+        role: &Role,
+        steps: &[AgentEvent],
+    ) -> Result<(), TransitionError> {
+        self.require_running(role)?;
+        require(
+            self.conversation(role).is_none(),
+            TransitionError::WrongPhase,
+        )?;
+        let [AgentEvent::AgentPrompted(prompt), later_steps @ ..] = steps else {
+            return Err(TransitionError::AgentNotPrompted);
+        };
+        let mut conversation = Conversation::new(prompt);
+        for step in later_steps {
+            conversation.apply(step)?;
+        }
+        let session = self.session(role.clone()).role;
+        self.conversations.insert(session, conversation);
+        Ok(())
+    }
+
     /// Records the user's answer. The package can then be launched again, with the answer in its
     /// prompt.
     pub(super) fn answer_question(

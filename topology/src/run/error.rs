@@ -1,6 +1,6 @@
 //! The errors with which the reducer rejects an event.
 
-use super::ApprovalError;
+use super::{ApprovalError, SteeringError};
 use crate::agent::ConversationError;
 use crate::{EventRecord, Role};
 
@@ -107,6 +107,12 @@ pub enum TransitionError {
     /// The package has no change that is waiting for approval.
     #[error("there is nothing that it could approve")]
     NothingToApprove,
+    /// The user's request has been recorded before.
+    #[error("the request is in the log already")]
+    DuplicateRequest,
+    /// The user's request cannot apply to its package.
+    #[error(transparent)]
+    Steering(#[from] SteeringError),
     /// The package has no open question.
     #[error("the package has asked nothing")]
     NoQuestion,

@@ -4,6 +4,8 @@ mod amendments;
 mod candidates;
 mod completion;
 mod conversations;
+mod derived;
+mod dropping;
 mod error;
 mod injected_lessons;
 mod lesson_proposals;
@@ -17,6 +19,7 @@ mod saved_conversations;
 mod schedule;
 mod sessions;
 mod status;
+mod steering;
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -25,10 +28,12 @@ use std::sync::Arc;
 use fixedbitset::FixedBitSet;
 
 pub use amendments::{Approval, ApprovalError, LimitsChange};
+pub use derived::DerivationError;
 pub use error::{IllegalEvent, TransitionError};
 pub use package_state::{Attempt, PackagePhase, PackageState};
 pub use schedule::{LeadAction, PackageChecks, WorkerAction};
 pub use status::{PackageStatus, SessionOutcome};
+pub use steering::{Steering, SteeringError};
 
 use self::completion::Closing;
 use self::lesson_proposals::LessonTracker;
@@ -75,6 +80,8 @@ pub struct Run {
     manager: ManagerState,
     /// Whether the plan was drafted in the latest epoch.
     has_just_drafted: bool,
+    /// Whether a revision's feedback has been given to packages.
+    is_feedback_routed: bool,
     /// The judge's opinions by tree, so that resuming a run cannot get a rejection reconsidered.
     pub(crate) judgements: HashMap<TreeId, ReviewOpinion>,
     pub(crate) closing: Option<Closing>,
@@ -127,6 +134,7 @@ impl Run {
             stop_reason: None,
             manager: ManagerState::default(),
             has_just_drafted: false,
+            is_feedback_routed: false,
             judgements: HashMap::new(),
             closing: None,
         })
@@ -205,9 +213,13 @@ impl Run {
         }
     }
 
-    /// Returns whether a shared session changed this package's files while it worked on an earlier
-    /// package. The package may then pass without a change of its own.
+    /// Returns whether a package may pass without a change of its own. That is so if it was only
+    /// offered a revision's feedback, or if a shared session changed its files while it worked on
+    /// an earlier package.
     pub fn is_done_already(&self, id: &PackageId) -> bool {
+        if self.unaddressed_feedback().is_some() {
+            return true;
+        }
         let plan = self.plan();
         let writes = &plan.packages[id].writes;
         let did_its_work = |ancestor: &PackageId| {

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use indexmap::IndexSet;
 
+use super::dropping::DroppedChecks;
 use super::error::TransitionError;
+use super::steering::Steering;
 use crate::merge::PackageConflict;
 use crate::{
     AgentOutcome, CaptureResult, Change, CommitId, Digest, Event, Failure, FailureReason,
@@ -30,6 +32,8 @@ pub struct PackageState {
     pub attempts_used: u32,
     /// The last change that was captured.
     pub change: Option<Arc<Change>>,
+    /// In a revision, all of the package's work in the earlier runs. `change` goes on top of it.
+    pub inherited: Option<Arc<Change>>,
     /// Whether the agent that made `change` had finished.
     pub is_change_complete: bool,
     /// The last attempt's output.
@@ -60,6 +64,12 @@ pub struct PackageState {
     pub revision: Option<Box<PackageState>>,
     /// Once the review of `change` is over, whether a revision replaced the original.
     pub revised: Option<bool>,
+    /// What the user has asked of the package.
+    pub steering: Steering,
+    /// How many of the user's messages were in the last attempt's prompt.
+    pub messages_read: usize,
+    /// `Some` if the run goes on without the package.
+    pub dropped: Option<DroppedChecks>,
 }
 
 /// Where a package is in the cycle of attempts and checks. Users are shown the coarser
@@ -112,9 +122,10 @@ impl PackageState {
         self.launches - self.voided
     }
 
-    /// Returns the paths of the last change.
+    /// Returns the paths of the last change, after those of the work that it revises.
     pub fn changed_paths(&self) -> impl Iterator<Item = &PathChange> {
-        self.change.iter().flat_map(|change| &change.paths)
+        let changes = self.inherited.iter().chain(&self.change);
+        changes.flat_map(|change| &change.paths)
     }
 
     /// Returns whether the change is ready for the merge gate.
@@ -164,10 +175,15 @@ impl PackageState {
             (
                 PackagePhase::Waiting,
                 Event::AttemptStarted {
-                    start, worktree, ..
+                    start,
+                    worktree,
+                    messages,
+                    ..
                 },
             ) => {
                 self.launches += 1;
+                self.messages_read = self.messages_read.max(*messages);
+                self.steering.is_user_change = false;
                 self.phase = PackagePhase::Running(Attempt {
                     start: start.clone(),
                     worktree: worktree.clone(),

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use super::error::{TransitionError, require};
 use super::{PackagePhase, PackageState, Run};
-use crate::graph::EdgeKind;
 use crate::plan::CallKind;
 use crate::{Failure, FailureReason, ManagerDirective, PackageId, Plan, SettingsError};
 
@@ -48,6 +47,7 @@ impl Run {
     pub(crate) fn is_callable(&self, package: &PackageId) -> bool {
         let state = self.package_state(package);
         !self.is_exhausted(self.plan().index_of(package))
+            && !state.is_on_hold()
             && state.attempts_used + u32::from(state.phase != PackagePhase::Waiting)
                 < self.limits.attempts
     }
@@ -151,17 +151,12 @@ impl Run {
             TransitionError::PermissionsChanged,
         )?;
 
-        let is_added_by_run = |why| {
-            matches!(
-                why,
-                EdgeKind::Conflict | EdgeKind::Repair | EdgeKind::Approval
-            )
-        };
-        let added = self.graph.edges().filter(|edge| is_added_by_run(edge.kind));
+        let added = self.graph.edges_added_by_run();
         self.graph = plan
             .graph()
             .and_then(|graph| graph.edited(|_| true, added))
-            .ok_or(TransitionError::InvalidPlan)?;
+            .ok_or(TransitionError::InvalidPlan)?
+            .without(&self.packages_where(PackageState::is_dropped));
         self.packages
             .resize_with(plan.packages.len(), PackageState::default);
         self.validated.plan = plan.clone();

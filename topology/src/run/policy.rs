@@ -62,6 +62,12 @@ impl Run {
                     TransitionError::ApprovalIncomplete,
                 )
             }
+            (Event::PackagesDropped { packages }, _) => {
+                self.require_known(packages)?;
+                Ok(packages
+                    .iter()
+                    .try_for_each(|id| self.check_droppable(id))?)
+            }
             (Event::QuestionAnswered { package, paths, .. }, _) => {
                 self.require_known([package])?;
                 self.approval_of(package, paths)?;

@@ -20,6 +20,10 @@ impl Run {
         };
         let mut run = Self::new(first.session.run.clone(), validated.clone(), first.at_ms)
             .ok_or_else(|| IllegalEvent::new(first, TransitionError::InvalidPlan))?;
+        if let Some(derivation) = &validated.derivation {
+            run.inherit(derivation)
+                .map_err(|why| IllegalEvent::new(first, why))?;
+        }
         run.session_mut(&Role::Lead).last_seq = 1;
         Ok(run)
     }
@@ -146,6 +150,17 @@ impl Run {
                 answer,
                 paths,
             } => self.answer_question(package, answer, paths)?,
+            Event::MessageSent(message) => self.add_message(message)?,
+            Event::ChangeSubmitted { package, change } => self.submit_change(package, change)?,
+            Event::PackageCancelled { package } => self.cancel_package(package)?,
+            Event::PackagesDropped { packages } | Event::OptionalPackagesDropped { packages } => {
+                only(Role::Lead)?;
+                self.drop_packages(packages)?;
+            }
+            Event::PackagesReopened { packages } => {
+                only(Role::Lead)?;
+                self.reopen_packages(packages)?;
+            }
 
             Event::Transcript(_) => self.require_running(role)?,
             Event::CallStarted(call) => self.start_call(role, call)?,
@@ -159,6 +174,7 @@ impl Run {
             }
             Event::Agent(event) => self.apply_agent_event(role, event)?,
             Event::ConversationSaved(saved) => self.save_conversation(role, saved)?,
+            Event::ConversationInherited { steps } => self.inherit_conversation(role, steps)?,
             Event::LessonsInjected { lessons } => self.inject_lessons(role, lessons)?,
 
             Event::ConsultationStarted { prompt, .. } => {
@@ -173,6 +189,10 @@ impl Run {
             Event::PlanDrafted { plan, .. } => {
                 only(Role::Planner)?;
                 self.apply_draft(plan)?;
+            }
+            Event::FeedbackRouted { packages } => {
+                only(Role::Planner)?;
+                self.route_feedback(packages)?;
             }
             Event::DirectiveGiven(directive) => {
                 only(Role::Manager)?;
@@ -269,7 +289,7 @@ impl Run {
     /// Marks a read-only agent as running or as ended, provided that the run has a use for it.
     fn set_consulting(&mut self, role: &Role, is_running: bool) -> Result<(), TransitionError> {
         let is_needed = match role {
-            Role::Planner => self.awaits_draft(),
+            Role::Planner => self.awaits_draft() || self.awaits_routing(),
             Role::Manager => self.plan().topology.rules().has_manager && self.closing.is_none(),
             Role::Reviewer(package) => self.package_state(package).phase == PackagePhase::Reviewing,
             Role::Judge => self.merged().is_some() && self.evaluation().is_none(),
@@ -295,8 +315,21 @@ impl Run {
             self.require_known_parties(conflict)?;
         }
 
+        let restarts = match event {
+            Event::AttemptStarted { messages, .. } => self.restarts_within(role, *messages),
+            _ => false,
+        };
+
         let definition = &self.validated.plan.packages[index];
-        self.packages[index].apply_from(role, event, definition)?;
+        let state = &mut self.packages[index];
+        state.apply_from(role, event, definition)?;
+        if restarts {
+            state.forget_edits(role);
+        }
+        // Checks that were under way when the user stopped the package do not make it pass.
+        if state.has_passed() && state.is_on_hold() {
+            state.phase = PackagePhase::Proposed;
+        }
         self.settle_conversations(package, event);
 
         match (event, &self.packages[index].phase) {

@@ -77,7 +77,9 @@ impl Run {
             .ok_or(TransitionError::Cycle)?;
         self.withdraw(&self.index_set([later]));
 
-        let whose = if earlier.is_empty() {
+        let whose = if earlier.is_empty() && self.is_rebase() {
+            "the new base".to_owned()
+        } else if earlier.is_empty() {
             "an ancestor".to_owned()
         } else {
             text::list(earlier, 5)

@@ -16,6 +16,12 @@ use crate::{
 pub enum LeadAction {
     /// Have the planner draft the packages.
     Draft,
+    /// Have the planner choose the packages that get a revision's feedback.
+    Route,
+    /// Record that these packages are taken up again, for the user's message or change.
+    Reopen(Vec<PackageId>),
+    /// Record that the run goes on without these optional packages.
+    Drop(Vec<PackageId>),
     /// Give the manager a turn.
     Manage,
     /// Start a worker for this package.
@@ -72,6 +78,10 @@ impl Run {
         if self.verdict().is_some() {
             return Vec::new();
         }
+        let reopened = self.packages_to_reopen(busy);
+        if !reopened.is_empty() {
+            return vec![LeadAction::Reopen(reopened)];
+        }
         if self.closing.is_some() {
             return vec![LeadAction::Evaluate];
         }
@@ -93,7 +103,11 @@ impl Run {
         match self.stop_reason {
             _ if !actions.is_empty() || !busy.is_empty() => actions,
             None if self.awaits_draft() => vec![LeadAction::Draft],
+            None if self.awaits_routing() => vec![LeadAction::Route],
             None if self.awaits_manager() && abandoned.is_empty() => vec![LeadAction::Manage],
+            None if let failed @ [_, ..] = &self.failed_optional_packages()[..] => {
+                vec![LeadAction::Drop(failed.to_vec())]
+            }
             _ => vec![LeadAction::Gate],
         }
     }
@@ -105,7 +119,7 @@ impl Run {
         let state = self.role_state(role)?;
         let is_alternative = !matches!(role, Role::Worker(_));
         let may_start = if is_alternative {
-            self.stop_reason.is_none() && state.failure.is_none()
+            !self.is_stopped(self.package_state(package)) && state.failure.is_none()
         } else {
             self.is_runnable(self.plan().index_of(package))
         };
@@ -205,12 +219,26 @@ impl Run {
         let listed: HashSet<&CheckId> = tree
             .flat_map(|index| &plan.packages[index].checks)
             .chain(sent_back_by)
+            .chain(self.checks_of_revised_result())
             .collect();
         plan.checks
             .keys()
             .filter(|id| listed.contains(id) && self.applies_to(id, package))
             .cloned()
             .collect()
+    }
+
+    /// Returns the checks that every package of a revision has to keep green. A check that other
+    /// packages list may be red at base, and the gate would then blame those packages for it.
+    fn checks_of_revised_result(&self) -> impl Iterator<Item = &CheckId> {
+        let plan = self.plan();
+        let packages = self
+            .revision()
+            .into_iter()
+            .flat_map(|_| plan.packages.values());
+        packages
+            .flat_map(|package| &package.checks)
+            .filter(|id| plan.checks[*id].owner.is_none() && !plan.checks[*id].hidden)
     }
 
     /// Returns whether a check can be expected to pass on a package's tree. A new test is left to
@@ -283,14 +311,14 @@ impl Run {
     pub(super) fn is_runnable(&self, index: usize) -> bool {
         let state = &self.packages[index];
         let is_clear = || {
-            self.stop_reason.is_none() && state.blocked.is_none() && self.dependencies_passed(index)
+            !self.is_stopped(state) && state.blocked.is_none() && self.dependencies_passed(index)
         };
         match state.phase {
             PackagePhase::Running(_) | PackagePhase::Ended { .. } => true,
             PackagePhase::Choosing => self
                 .next_candidates_action(self.plan().id_at(index))
                 .is_some(),
-            PackagePhase::Reviewing => state.is_active() || self.stop_reason.is_none(),
+            PackagePhase::Reviewing => state.is_active() || !self.is_stopped(state),
             PackagePhase::Waiting => {
                 !self.is_out_of_budget()
                     && !self.awaits_call(state)
@@ -300,6 +328,11 @@ impl Run {
             PackagePhase::Proposed => is_clear(),
             PackagePhase::Passed => false,
         }
+    }
+
+    /// Returns whether no new work on a package may start, whatever its own progress is.
+    pub(super) fn is_stopped(&self, state: &PackageState) -> bool {
+        self.stop_reason.is_some() || state.is_on_hold()
     }
 
     /// Returns whether all of a package's dependencies have passed. Looking at the direct ones is
@@ -312,7 +345,16 @@ impl Run {
 
     /// Returns whether raising `limits.attempts` would let any package continue.
     pub fn lacks_attempts(&self) -> bool {
-        (0..self.packages.len()).any(|index| self.is_exhausted(index) && self.earns_retry(index))
+        (0..self.packages.len()).any(|index| {
+            self.is_exhausted(index)
+                && self.earns_retry(index)
+                && !self.packages[index].is_on_hold()
+        })
+    }
+
+    /// Returns whether a package is cancelled, or has failed and may not try again.
+    pub(super) fn has_failed(&self, index: usize) -> bool {
+        self.packages[index].steering.is_cancelled || self.is_exhausted(index)
     }
 
     /// Returns whether a package has failed and may not try again.
@@ -330,9 +372,12 @@ impl Run {
     }
 
     /// Returns whether the package's last failure allows another attempt, whatever the limit is.
-    fn earns_retry(&self, index: usize) -> bool {
+    /// An agent does not replace what the user made by hand, unless that conflicts.
+    pub(super) fn earns_retry(&self, index: usize) -> bool {
+        let is_user_change = self.packages[index].steering.is_user_change;
         let is_final = |failure: &Failure| {
             failure.hidden
+                || (is_user_change && failure.reason != FailureReason::Conflict)
                 || failure.question.is_some()
                 || failure.reason == FailureReason::Abstained
         };
@@ -345,7 +390,10 @@ impl Run {
 fn is_free_retry(state: &PackageState, outcome: &AgentOutcome) -> bool {
     match outcome {
         AgentOutcome::Interrupted => state.interruptions < FREE_INTERRUPTIONS,
-        AgentOutcome::OutOfBudget | AgentOutcome::Withdrawn | AgentOutcome::Throttled => true,
+        AgentOutcome::OutOfBudget
+        | AgentOutcome::Withdrawn
+        | AgentOutcome::Steered
+        | AgentOutcome::Throttled => true,
         _ => false,
     }
 }

@@ -69,7 +69,10 @@ impl Run {
         // A question fails its package only once the run has ended without an answer.
         let awaits_answer =
             |index| self.closing.is_none() && self.question(self.plan().id_at(index)).is_some();
-        let has_failed = |index| self.is_exhausted(index) && !awaits_answer(index);
+        let has_failed = |index: usize| {
+            self.packages[index].steering.is_cancelled
+                || (self.is_exhausted(index) && !awaits_answer(index))
+        };
         let exhausted = (0..self.packages.len())
             .filter(|&index| has_failed(index))
             .collect();
@@ -87,7 +90,9 @@ impl Run {
                 {
                     PackageStatus::Running
                 }
+                _ if state.steering.is_cancelled => PackageStatus::Failed(FailureReason::Cancelled),
                 (_, Some(failure), _) if has_failed(index) => PackageStatus::Failed(failure.reason),
+                _ if state.is_dropped() => PackageStatus::Skipped(FailureReason::Dropped),
                 _ if !self.graph.ancestors(index).is_disjoint(&exhausted) => {
                     PackageStatus::Skipped(FailureReason::DependencyFailed)
                 }

@@ -25,6 +25,7 @@ const FIRST_RETRY_DELAY: Duration = Duration::from_millis(500);
 impl TaskRunner<'_> {
     /// Starts the task, or continues it from where the log ends.
     pub async fn run(self) -> Result<AgentResult, Abort> {
+        self.inherit_conversation().await?;
         self.start_conversation().await?;
         let (mut outcome, answer) = match self.run_loop().await {
             // A check was stopped, or a failed setup has halted the run.
@@ -92,7 +93,10 @@ impl TaskRunner<'_> {
     /// Records the opening prompt. This does nothing if the task has already been started.
     async fn start_conversation(&self) -> Result<(), Error> {
         let journal = &self.context.journal;
-        let task_id = Digest::of_parts([&self.task.name, self.task.files.as_str()]);
+        // An inherited conversation can end with a task that has the same name and the same files.
+        let parent = journal.read(|run| run.parent().map(ToString::to_string));
+        let name = parent.unwrap_or_default() + &self.task.name;
+        let task_id = Digest::of_parts([&name, self.task.files.as_str()]);
         let current_task = journal.read(|run| Some(run.conversation(self.role)?.prompt().task_id));
         if current_task == Some(task_id) {
             return Ok(());

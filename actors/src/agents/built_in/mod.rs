@@ -5,6 +5,7 @@
 
 mod agent_loop;
 mod file_tools;
+mod inheritance;
 mod model_client;
 mod task_context;
 mod tools;

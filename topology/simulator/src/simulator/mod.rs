@@ -12,7 +12,7 @@ use futures::FutureExt;
 use ropewalk_topology::gate::{self, MergeConflict};
 use ropewalk_topology::{
     Cost, Digest, EvaluatorObservations, Event, EventRecord, Isolation, LeadAction, LimitsChange,
-    PackageId, Role, Run, Snapshot, Usd, ValidatedRun,
+    PackageId, Role, Run, Snapshot, Usd, UserMessage, ValidatedRun,
 };
 
 use self::effects::SimulatedEffects;
@@ -55,6 +55,10 @@ pub enum Request {
     Limits(LimitsChange),
     /// Cancel the run.
     Cancel,
+    /// Send a message to the package at this position in the plan, which wraps around.
+    Tell(usize),
+    /// Cancel the package at this position in the plan, which wraps around.
+    CancelPackage(usize),
 }
 
 /// The simulated death of the supervisor.
@@ -80,6 +84,8 @@ impl Simulator {
             bundle: None,
             canary_assignment: None,
             memory: None,
+            derivation: None,
+            has_uncommitted_base: false,
         };
         let first = EventRecord::first("0123456789".into(), validated, 0);
         let states = vec![Run::from_first_event(&first).unwrap()];
@@ -215,10 +221,30 @@ impl Simulator {
             return false;
         };
         let run = self.run();
+        let package_at = |position| {
+            run.plan()
+                .id_at(position % run.plan().packages.len())
+                .clone()
+        };
         let event = match request {
             Request::Limits(change) => run.is_amendable().then(|| change.applied_to(run.limits())),
             Request::Cancel => {
                 (run.evaluation().is_none() && !run.is_cancelled()).then_some(Event::RunCancelled)
+            }
+            Request::Tell(position) => {
+                let message = UserMessage {
+                    id: self.log.len().to_string(),
+                    package: package_at(position),
+                    text: "Mind the tabs".to_owned(),
+                    restart: position % 2 == 1,
+                };
+                let is_in_time = run.check_steerable(&message.package).is_ok();
+                is_in_time.then_some(Event::MessageSent(message))
+            }
+            Request::CancelPackage(position) => {
+                let package = package_at(position);
+                let is_in_time = run.check_cancellable(&package).is_ok();
+                is_in_time.then_some(Event::PackageCancelled { package })
             }
         };
         if let Some(event) = event {
@@ -254,7 +280,15 @@ impl Simulator {
                     LeadAction::Manage => self.manage()?,
                     LeadAction::Gate => self.gate()?,
                     LeadAction::Evaluate => return self.evaluate(),
-                    LeadAction::Draft => unreachable!("every simulated plan has its packages"),
+                    LeadAction::Reopen(packages) => {
+                        self.record(Role::Lead, Event::PackagesReopened { packages })?
+                    }
+                    LeadAction::Drop(packages) => {
+                        self.record(Role::Lead, Event::OptionalPackagesDropped { packages })?
+                    }
+                    LeadAction::Draft | LeadAction::Route => {
+                        unreachable!("no planner is simulated")
+                    }
                 }
             }
             if !busy.is_empty() {

@@ -37,6 +37,7 @@ impl Simulator {
                         start: commit.clone(),
                         worktree: commit,
                         prompt: Digest::of(""),
+                        messages: run.messages_for(&role).len(),
                     }
                 }
                 Err(conflict) => blocked(&ancestors, conflict),
@@ -96,8 +97,10 @@ impl Simulator {
         let number = self.log.len();
         let is_cancelled = self.run().is_cancelled();
         let has_reported = self.run().usage_read_bytes(role) != Some(0);
+        let steered = self.run().steering_outcome(role);
         let stopped = match &mut self.gateway {
             _ if is_cancelled => Some(AgentOutcome::Withdrawn),
+            None if steered.is_some() => steered,
             None if !has_reported => {
                 return Some(Event::UsageReported {
                     cost: ATTEMPT_COST,
