@@ -199,6 +199,16 @@ impl Worktree {
             .await
     }
 
+    /// Returns the absolute path at which commands see this worktree.
+    pub fn working_dir(&self) -> PathBuf {
+        let work_dirs = &self.0.work_dirs;
+        let config = &work_dirs.context.config;
+        let on_host = work_dirs.dir(LayerPart::Tree);
+        config
+            .sandbox
+            .path_inside(&on_host, config.repository.root())
+    }
+
     /// Returns how the last command ended. `None` means that no command has ended since the machine
     /// started.
     pub fn last_exit(&self) -> Option<Exit> {

@@ -1,8 +1,10 @@
-//! Runs the agents that a plan names: shell commands, agent CLIs and the built-in agent.
+//! Runs the agents that a plan names: shell commands, agent CLIs, agents that speak the Agent
+//! Client Protocol, and the built-in agent.
 //!
-//! Each of the three kinds implements [`AgentDriver`], and [`driver_for`] chooses between them. A
+//! Each of the four kinds implements [`AgentDriver`], and [`driver_for`] chooses between them. A
 //! caller describes one launch with an [`AgentInvocation`], and gets back an [`AgentResult`].
 
+mod acp;
 mod built_in;
 mod call_recorder;
 mod checkpoint;
@@ -33,6 +35,7 @@ use crate::error::{Abort, Error};
 pub(crate) fn driver_for(agent: &Agent) -> Box<dyn AgentDriver + '_> {
     match &agent.driver {
         AgentKind::Command(command) => Box::new(command::CommandAgent { agent, command }),
+        AgentKind::Acp(command) => Box::new(acp::AcpAgent { agent, command }),
         AgentKind::Preset(preset) => Box::new(cli::CliAgent::new(agent, *preset)),
         AgentKind::BuiltIn(settings) => Box::new(built_in::BuiltInAgent {
             agent,

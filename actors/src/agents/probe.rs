@@ -6,7 +6,10 @@ use std::time::Duration;
 
 use futures::future::BoxFuture;
 use parking_lot::Mutex;
-use ropewalk_gateway::{Gateway, ProviderAccess, RecordError, Recorder, price_table_from_env};
+use ropewalk_gateway::{
+    Gateway, GatewaySession, ProviderAccess, RecordError, Recorder, SessionStatus,
+    price_table_from_env,
+};
 use ropewalk_llm::{LlmClient, LlmError, Protocol};
 use ropewalk_topology::agent::{Message, ModelRequest};
 use ropewalk_topology::{
@@ -46,7 +49,7 @@ pub enum ProbeResult {
         /// This is false if the model's price is not known, so that a high price was assumed.
         has_price: bool,
     },
-    /// The CLI got an answer with the user's own sign-in.
+    /// The agent got an answer with its own credentials, such as the user's sign-in.
     SignedIn,
     /// The agent is a command with no `provider`, so there is nothing to call.
     NoModel,
@@ -76,15 +79,9 @@ pub(super) async fn call_model(
     protocol: Protocol,
     model: &str,
 ) -> Result<ProbeResult, Error> {
-    let budget = Budget {
-        limit: BUDGET,
-        spent: Usd::ZERO,
-    };
-    let gateway = Gateway::new(budget, price_table_from_env());
-    let calls = Arc::new(EndedCalls::default());
-    let session = gateway.open(access, calls.clone()).await;
-    let session = session.map_err(|error| Error::refused(&error, error.hint()))?;
-    let port = provider_access::listen_on_loopback(&session).await?;
+    let gateway = ProbeGateway::open(access).await?;
+    let session = &gateway.session;
+    let port = provider_access::listen_on_loopback(session).await?;
     let client =
         LlmClient::new(protocol, model, REPLY_TOKENS, port, session.token()).map_err(Error::bug)?;
     let prompt = ModelRequest {
@@ -94,10 +91,7 @@ pub(super) async fn call_model(
     };
 
     let reply = tokio::time::timeout(TIMEOUT, client.send(&prompt)).await;
-    let status = session.close(USAGE_GRACE).await;
-    if let Some(halt) = gateway.halt() {
-        return Err(Error::refused(&halt, halt.hint()));
-    }
+    let (status, calls) = gateway.close().await?;
     let (cause, hint) = match reply {
         // A model that declines to answer has still been reached.
         Ok(Ok(_) | Err(LlmError::Refused(_))) => return Ok(calls.to_result(model)),
@@ -121,12 +115,55 @@ pub(super) async fn call_model(
     Err(Error::refused(cause, hint))
 }
 
+/// A gateway that belongs to no run, with a small budget and one session.
+pub(super) struct ProbeGateway {
+    gateway: Gateway,
+    pub session: GatewaySession,
+    calls: Arc<EndedCalls>,
+}
+
+impl ProbeGateway {
+    pub async fn open(access: ProviderAccess) -> Result<Self, Error> {
+        let budget = Budget {
+            limit: BUDGET,
+            spent: Usd::ZERO,
+        };
+        let gateway = Gateway::new(budget, price_table_from_env());
+        let calls = Arc::new(EndedCalls::default());
+        let session = gateway.open(access, calls.clone()).await;
+        let session = session.map_err(|error| Error::refused(&error, error.hint()))?;
+        Ok(Self {
+            gateway,
+            session,
+            calls,
+        })
+    }
+
+    /// Ends the session. It fails if the provider has refused a call for a reason that only the
+    /// user can remove, such as a wrong key.
+    pub async fn close(self) -> Result<(SessionStatus, Arc<EndedCalls>), Error> {
+        let status = self.session.close(USAGE_GRACE).await;
+        match self.gateway.halt() {
+            Some(halt) => Err(Error::refused(&halt, halt.hint())),
+            None => Ok((status, self.calls)),
+        }
+    }
+}
+
 /// Keeps a probe's calls in memory, because there is no run to record them in.
 #[derive(Default)]
-struct EndedCalls(Mutex<Vec<CallEnded>>);
+pub(super) struct EndedCalls(Mutex<Vec<CallEnded>>);
 
 impl EndedCalls {
-    fn to_result(&self, model: &str) -> ProbeResult {
+    /// Returns the model of the last call that was answered.
+    pub fn last_answering_model(&self) -> Option<String> {
+        let calls = self.0.lock();
+        let mut calls = calls.iter();
+        let answered = calls.rfind(|call| call.outcome == CallOutcome::Answered);
+        answered.map(|call| call.model.to_string())
+    }
+
+    pub fn to_result(&self, model: &str) -> ProbeResult {
         let calls = self.0.lock();
         let mut answered = calls
             .iter()

@@ -33,6 +33,8 @@ pub(super) struct Program {
     /// A command for `sh -c`.
     pub command: String,
     pub env: Vec<(String, String)>,
+    /// The standard input, if it is not to be the prompt.
+    pub stdin: Option<CommandInput>,
     /// The files to write first, by their paths under the private home directory.
     pub home_files: Vec<(PathBuf, Vec<u8>)>,
     /// Everything that the program is granted, including the plan's own grants.
@@ -79,6 +81,12 @@ pub(super) trait OutputHandler: Send {
         Ok(NextStep::WaitForOutput)
     }
 
+    /// Is told that the program has to stop. A handler that returns true asks the program to stop
+    /// by its own means, and must return [`NextStep::StopProgram`] if that takes too long.
+    fn stop_gracefully(&mut self, _reason: &AgentOutcome) -> bool {
+        false
+    }
+
     /// Saves what a later supervisor needs besides the output, in case this supervisor dies.
     fn save_checkpoint(&self) {}
 
@@ -123,10 +131,11 @@ pub(super) async fn run(
         has_new_output: Notify::new(),
         stop: CancellationToken::new(),
     };
+    let prompt_as_input = || CommandInput::Bytes(invocation.prompt.into());
     let command = WorktreeCommand {
         script: &program.command,
         shell: Shell::Posix,
-        stdin: CommandInput::Bytes(invocation.prompt.into()),
+        stdin: program.stdin.unwrap_or_else(prompt_as_input),
         env: [invocation.env.clone(), program.env].concat(),
         grants: &program.grants,
         timeout: NO_TIMEOUT,
@@ -207,8 +216,10 @@ impl<H: OutputHandler> Monitor<'_, H> {
                 }
                 outcome = &mut must_stop, if stop_reason.is_none() => {
                     tracing::debug!(reason = %outcome, "stopping the agent's program");
+                    if !self.output.lock().handler.stop_gracefully(&outcome) {
+                        self.stop.cancel();
+                    }
                     stop_reason = Some(outcome);
-                    self.stop.cancel();
                 }
                 () = usage_watch.changed() => {
                     if usage.count_next_chunk()? {

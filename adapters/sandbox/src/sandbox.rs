@@ -189,7 +189,7 @@ impl Sandbox {
     }
 
     /// Returns the path at which a command sees one of its directories in this tier.
-    fn path_inside(&self, on_host: &Path, mount_point: &Path) -> PathBuf {
+    pub fn path_inside(&self, on_host: &Path, mount_point: &Path) -> PathBuf {
         if self.isolation == Isolation::Namespaces {
             mount_point.to_owned()
         } else {

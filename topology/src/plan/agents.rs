@@ -24,19 +24,23 @@ impl SettingsFile {
                 fix,
             ))
         };
-        let driver = match (table.preset, &table.command) {
-            (Some(_), Some(_)) => {
+        let driver = match (table.preset, &table.command, &table.acp) {
+            (Some(_), Some(_), _) => {
                 return refuse("has both a preset and a command", "keep one of them");
             }
-            (Some(preset), None) => AgentKind::Preset(preset),
-            (None, Some(command)) => AgentKind::Command(self.command(command)?),
-            (None, None) if table.provider.is_some() && table.model.is_some() => {
+            (Some(_), _, Some(_)) | (_, Some(_), Some(_)) => {
+                return refuse("has `acp` beside a preset or a command", "keep one of them");
+            }
+            (Some(preset), None, None) => AgentKind::Preset(preset),
+            (None, Some(command), None) => AgentKind::Command(self.command(command)?),
+            (None, None, Some(command)) => AgentKind::Acp(self.command(command)?),
+            (None, None, None) if table.provider.is_some() && table.model.is_some() => {
                 AgentKind::BuiltIn(self.settings(table)?)
             }
-            (None, None) => {
+            (None, None, None) => {
                 return refuse(
                     "does not say what to run",
-                    "give it a `preset`, a `command`, or `provider` and `model`",
+                    "give it a `preset`, a `command`, `acp`, or `provider` and `model`",
                 );
             }
         };

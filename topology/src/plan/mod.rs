@@ -210,6 +210,8 @@ pub struct Agent {
 pub enum AgentKind {
     /// A shell command.
     Command(String),
+    /// A shell command that starts an agent that speaks the Agent Client Protocol.
+    Acp(String),
     /// An agent CLI that Ropewalk knows how to drive.
     Preset(AgentPreset),
     /// Ropewalk's own agent.
@@ -422,7 +424,7 @@ impl Plan {
             commands.extend(&mut check.only);
         }
         for agent in self.agents.values_mut() {
-            if let AgentKind::Command(command) = &mut agent.driver {
+            if let AgentKind::Command(command) | AgentKind::Acp(command) = &mut agent.driver {
                 commands.push(command);
             }
         }

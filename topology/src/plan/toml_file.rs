@@ -150,9 +150,12 @@ pub(super) struct AgentTable {
     /// Use the preset's own sign-in instead of the gateway.
     #[schemars(with = "Option<bool>")]
     pub login: Option<Spanned<bool>>,
-    /// Any shell command. With neither this nor `preset`, the agent is the built-in one.
+    /// Any shell command. With no `command`, `acp` or `preset`, the agent is the built-in one.
     #[schemars(with = "Option<String>")]
     pub command: Option<Text>,
+    /// A shell command that starts an agent that speaks the Agent Client Protocol.
+    #[schemars(with = "Option<String>")]
+    pub acp: Option<Text>,
     pub provider: Option<Provider>,
     #[schemars(with = "Option<String>")]
     pub model: Option<Text>,

@@ -190,6 +190,7 @@ impl<'a> CliAgent<'a> {
         Program {
             command: launch.command,
             env: launch.variables,
+            stdin: None,
             home_files: files.map(|(path, text)| (path, text.into())).collect(),
             grants,
         }

@@ -30,6 +30,7 @@ pub fn for_run(run: &Run) -> Vec<LabeledValue> {
     for (name, agent) in plan.agents_in_use() {
         let driver = match &agent.driver {
             AgentKind::Command(command) => command.trim().to_owned(),
+            AgentKind::Acp(command) => format!("ACP: {}", command.trim()),
             AgentKind::Preset(preset) => preset.to_string(),
             AgentKind::BuiltIn(_) => "built in".to_owned(),
         };

@@ -39,7 +39,8 @@ pub struct TenantPolicy {
     #[serde(deserialize_with = "deserialize::duration")]
     timeout: Duration,
 
-    /// The allowed kinds of agent: the names of presets, `built-in` and `command`.
+    /// The allowed kinds of agent: the names of presets, `built-in` and `command`. An `acp` agent
+    /// counts as a `command`, because it can be any program.
     agents: Vec<String>,
     /// `None` allows every model.
     models: Option<Vec<String>>,
@@ -183,7 +184,7 @@ impl TenantPolicy {
 
     fn check_agent(&self, agent: &Agent) -> Result<(), PolicyViolation> {
         let kind = match &agent.driver {
-            AgentKind::Command(_) => "command".to_owned(),
+            AgentKind::Command(_) | AgentKind::Acp(_) => "command".to_owned(),
             AgentKind::BuiltIn(_) => "built-in".to_owned(),
             AgentKind::Preset(preset) => preset.to_string(),
         };

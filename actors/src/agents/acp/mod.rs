@@ -1,0 +1,113 @@
+//! The driver for an agent that speaks the Agent Client Protocol, which a plan selects with `acp`.
+//!
+//! The protocol itself is in `ropewalk-acp`.
+
+mod connection;
+mod output;
+mod probe;
+
+use futures::future::BoxFuture;
+use ropewalk_acp::TurnRequest;
+use ropewalk_topology::{Agent, Plan, Provider};
+use ropewalk_worktrees::Worktree;
+
+use self::connection::AgentConnection;
+use self::output::AcpOutput;
+use super::driver::{AgentDriver, AgentResult, Workspace};
+use super::invocation::AgentInvocation;
+use super::probe::ProbeResult;
+use super::process::{self, GatewayPort, Program};
+use super::provider_access;
+use crate::error::{Abort, Error};
+use crate::scratch_worktrees::ScratchWorktrees;
+
+/// The variable that gives the command the agent's `model`.
+const MODEL_VARIABLE: &str = "ROPEWALK_MODEL";
+const MAX_ERROR_CHARS: usize = 400;
+
+/// A command that speaks the protocol on its standard input and output.
+pub(super) struct AcpAgent<'a> {
+    pub agent: &'a Agent,
+    pub command: &'a str,
+}
+
+impl AgentDriver for AcpAgent<'_> {
+    fn needs_worktree(&self) -> bool {
+        true
+    }
+
+    fn check(&self) -> Result<(), Error> {
+        provider_access::resolve(self.agent).map(drop)
+    }
+
+    fn run<'a>(
+        &'a self,
+        invocation: AgentInvocation<'a>,
+        workspace: Workspace<'a>,
+    ) -> BoxFuture<'a, Result<AgentResult, Abort>> {
+        Box::pin(async move {
+            let worktree = workspace.into_worktree()?;
+            let mut program = self.program(&invocation.context.plan());
+            let mut gateway = None;
+            if let Some(access) = provider_access::resolve(self.agent)? {
+                let port = GatewayPort::open(&invocation, access).await?;
+                program.env.extend(port.session.variables(port.number()));
+                gateway = Some(port);
+            }
+            let request = self.turn_request(worktree, invocation.prompt);
+            let (connection, stdin) = AgentConnection::open(request)?;
+            program.stdin = Some(stdin);
+            let output = AcpOutput::new(self, &invocation, connection);
+            Ok(process::run(&invocation, worktree, program, gateway, output).await?)
+        })
+    }
+
+    fn probe<'a>(
+        &'a self,
+        plan: &'a Plan,
+        scratch: &'a ScratchWorktrees<'a>,
+    ) -> BoxFuture<'a, Result<ProbeResult, Error>> {
+        Box::pin(self.probe_one_turn(plan, scratch))
+    }
+}
+
+impl AcpAgent<'_> {
+    fn program(&self, plan: &Plan) -> Program {
+        let model = self.agent.model.clone();
+        Program {
+            command: self.command.to_owned(),
+            env: Vec::from_iter(model.map(|model| (MODEL_VARIABLE.to_owned(), model))),
+            grants: plan.sandbox.merged_with(&self.agent.sandbox),
+            ..Program::default()
+        }
+    }
+
+    fn turn_request(&self, worktree: &Worktree, prompt: &str) -> TurnRequest {
+        // These are the names under which agents that support several providers list models.
+        let provider = self.agent.route.as_ref().map(|route| match route.provider {
+            Provider::Anthropic => "anthropic",
+            Provider::OpenAi => "openai",
+            Provider::Gemini => "google",
+        });
+        TurnRequest {
+            working_dir: worktree.working_dir().to_string_lossy().into_owned(),
+            prompt: prompt.to_owned(),
+            earlier: None,
+            model: self.agent.model.clone(),
+            provider: provider.map(str::to_owned),
+        }
+    }
+
+    /// Returns a warning for an agent that does not offer its `model` through the protocol, unless
+    /// the command passes the model on by itself.
+    fn unused_model_warning(&self) -> Option<String> {
+        let model = self.agent.model.as_deref()?;
+        let is_passed = self.command.contains(MODEL_VARIABLE) || self.command.contains(model);
+        (!is_passed).then(|| {
+            format!(
+                "an `acp` agent does not offer the model {model}, so it chooses its own; pass \
+                 ${MODEL_VARIABLE} to it in its command"
+            )
+        })
+    }
+}
