@@ -5,6 +5,7 @@
 
 use std::fs::File;
 use std::io::{self, Read};
+use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -12,8 +13,8 @@ use ropewalk_git::Repository;
 use ropewalk_release::{Bundle, Releases, Rollout};
 use ropewalk_store::Store;
 use ropewalk_topology::{
-    BaseCommit, BundleId, CommitId, LayeredPlan, MAX_SOURCE_BYTES, PathSet, SettingsError,
-    SettingsFile, SettingsLayer, SettingsOrigin, Snapshot, ValidatedRun,
+    BaseCommit, BundleId, CommitId, ContentFilter, LayeredPlan, MAX_SOURCE_BYTES, PathSet,
+    RepoPath, SettingsError, SettingsFile, SettingsLayer, SettingsOrigin, Snapshot, ValidatedRun,
 };
 
 use crate::error::Error;
@@ -264,6 +265,25 @@ impl BaseCommit for GitBaseCommit<'_> {
 
     fn has_any(&self, paths: &PathSet) -> Result<bool, Error> {
         Ok(self.repository.has_matching_file(self.commit, paths)?)
+    }
+
+    fn files(
+        &self,
+        paths: &PathSet,
+        filter: Option<ContentFilter>,
+    ) -> Result<Vec<RepoPath>, Error> {
+        let Some(filter) = filter else {
+            return Ok(self.repository.regular_files(self.commit, paths)?);
+        };
+        let mut files = Vec::new();
+        self.repository
+            .visit_files(self.commit, paths, |path, content| {
+                if filter(content) {
+                    files.push(path.clone());
+                }
+                ControlFlow::Continue(())
+            })?;
+        Ok(files)
     }
 
     fn tracks(&self, file: &SettingsFile) -> Result<bool, Error> {

@@ -58,10 +58,10 @@ pub use junit::{
     TestRun,
 };
 pub use plan::{
-    Agent, AgentKind, Allowlist, Assignee, BaseCommit, Check, Expect, Item, JudgeSetting,
-    LayeredPlan, Limits, MAX_SOURCE_BYTES, ManagerDirective, Overlap, Package, Plan, PromptPart,
-    PromptSettings, Service, SettingsError, SettingsFile, SettingsLayer, SettingsOrigin, Topology,
-    Violation, WriteDenial, plan_schema,
+    Agent, AgentKind, Allowlist, Assignee, BaseCommit, Check, ContentFilter, Expect, Item,
+    JudgeSetting, LayeredPlan, Limits, MAX_SOURCE_BYTES, ManagerDirective, Overlap, Package, Plan,
+    PromptPart, PromptSettings, Service, SettingsError, SettingsFile, SettingsLayer,
+    SettingsOrigin, Topology, Violation, WriteDenial, plan_schema,
 };
 pub use prompts::{ConflictDiffs, LastAttempt};
 pub use report::{CandidatesReport, CheckReport, PackageReport, Report, TestCounts};

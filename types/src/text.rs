@@ -64,6 +64,19 @@ pub fn is_invisible(character: char) -> bool {
     )
 }
 
+/// Writes each control character and each invisible character as an escape, such as `\n`.
+pub fn escape_unprintable(text: &str) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    for character in text.chars() {
+        if character.is_control() || is_invisible(character) {
+            escaped.extend(character.escape_default());
+        } else {
+            escaped.push(character);
+        }
+    }
+    escaped
+}
+
 /// Marks text from a repository or a command as data, inside a Markdown code fence that the text
 /// cannot close.
 pub fn fenced(label: &str, text: &str) -> String {

@@ -73,6 +73,18 @@ impl Repository {
         leaves.map(|leaf| leaf.map(|(path, _)| path)).collect()
     }
 
+    /// Like [`Self::matching_files`], but leaves out symlinks and submodules.
+    pub fn regular_files(&self, commit: &CommitId, paths: &PathSet) -> Result<Vec<RepoPath>> {
+        let mut files = Vec::new();
+        for leaf in self.objects.leaves_in(self.tree_of(commit)?, paths)? {
+            let (path, entry) = leaf?;
+            if entry.mode.is_file() {
+                files.push(path);
+            }
+        }
+        Ok(files)
+    }
+
     /// Like [`Self::matching_files`], but also returns the object id of each file.
     pub fn blob_ids(&self, commit: &CommitId, paths: &PathSet) -> Result<Vec<(RepoPath, String)>> {
         let leaves = self.objects.leaves_in(self.tree_of(commit)?, paths)?;

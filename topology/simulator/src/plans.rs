@@ -1,9 +1,11 @@
 //! Helpers that write plans and validate them.
 
 use ropewalk_topology::{
-    BaseCommit, LayeredPlan, PathSet, Plan, RepoPath, SettingsError, SettingsFile, SettingsLayer,
-    SettingsOrigin,
+    BaseCommit, ContentFilter, LayeredPlan, PathSet, Plan, RepoPath, SettingsError, SettingsFile,
+    SettingsLayer, SettingsOrigin,
 };
+
+const FILES: [&str; 2] = ["ropewalk.toml", "tests/old.py"];
 
 /// A base commit that tracks `ropewalk.toml` and one test.
 struct Base;
@@ -12,9 +14,19 @@ impl BaseCommit for Base {
     type Error = SettingsError;
 
     fn has_any(&self, paths: &PathSet) -> Result<bool, SettingsError> {
-        Ok(["ropewalk.toml", "tests/old.py"]
-            .iter()
-            .any(|file| paths.contains(&path(file))))
+        Ok(FILES.iter().any(|file| paths.contains(&path(file))))
+    }
+
+    /// Each file's content is its own path.
+    fn files(
+        &self,
+        paths: &PathSet,
+        filter: Option<ContentFilter>,
+    ) -> Result<Vec<RepoPath>, SettingsError> {
+        let is_wanted = |file: &RepoPath| {
+            paths.contains(file) && filter.is_none_or(|filter| filter(file.as_bytes()))
+        };
+        Ok(FILES.into_iter().map(path).filter(is_wanted).collect())
     }
 
     fn tracks(&self, file: &SettingsFile) -> Result<bool, SettingsError> {

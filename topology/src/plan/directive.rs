@@ -148,6 +148,7 @@ impl Plan {
             ("command", table.command.is_some()),
             ("candidates", table.candidates.is_some()),
             ("reviewer", table.reviewer.is_some()),
+            ("each", table.each.is_some()),
             ("check", table.check.is_some()),
             ("optional", table.optional),
         ];

@@ -37,13 +37,17 @@ impl SettingsLayer {
 
     /// Creates a layer, unless the braces in its patterns would expand to too much text.
     pub(super) fn new(source: SettingsFile, file: File) -> Result<Self, SettingsError> {
-        let allowlists = file
-            .packages
-            .iter()
-            .flat_map(|package| [&package.writes, &package.shares]);
+        let allowlists = file.packages.iter().flat_map(|package| {
+            [
+                package.writes.as_slice(),
+                &package.shares,
+                package.each_patterns(),
+            ]
+        });
         let lists = [&file.protect, &file.forbid]
             .into_iter()
             .chain(&file.worktree.inputs)
+            .map(Vec::as_slice)
             .chain(allowlists);
         let mut budget = ExpansionBudget::default();
         for pattern in lists.flatten() {

@@ -3,9 +3,11 @@
 mod agent_settings;
 mod agents;
 mod allowlist;
+mod base_commit;
 mod checks;
 mod dependencies;
 mod directive;
+mod each;
 mod grants;
 mod headers;
 mod layers;
@@ -33,6 +35,7 @@ use serde::{Deserialize, Serialize};
 pub use agent_settings::{ActionFormat, AgentSettings};
 pub(crate) use allowlist::RUNNER_SETTINGS;
 pub use allowlist::{Allowlist, Violation, WriteDenial};
+pub use base_commit::{BaseCommit, ContentFilter};
 pub use directive::ManagerDirective;
 pub(crate) use directive::{CallKind, MAX_ADDED_PACKAGES};
 pub use layers::SettingsLayer;
@@ -42,7 +45,7 @@ pub use schema::plan_schema;
 pub use services::Service;
 pub use settings_file::{MAX_SOURCE_BYTES, SettingsError, SettingsFile, SettingsOrigin};
 pub use topology::Topology;
-pub use validation::{BaseCommit, LayeredPlan};
+pub use validation::LayeredPlan;
 
 use crate::{
     AgentPreset, CheckId, Grants, PackageId, PathSet, Pattern, Provider, ProviderRoute, RepoPath,
@@ -99,6 +102,9 @@ pub struct Plan {
     pub packages: IndexMap<PackageId, Package>,
     /// The dependencies that validation added, because two allowlists could match the same path.
     pub overlaps: Vec<Overlap>,
+    /// The ids of the `[[packages]]` tables whose `each` matched nothing at the base.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unmatched: Vec<PackageId>,
 }
 
 /// Whether a model has to accept the result.
@@ -367,7 +373,13 @@ impl Plan {
         let writer = self.checks[check].written_by.as_ref();
         let fixes =
             move |id, package: &Package| package.checks.contains(check) && Some(id) != writer;
-        self.packages
+        // Only its owner lists a check that has one, so the other packages need not be searched.
+        let owner = self.checks[check].owner.as_ref();
+        let candidates = match owner.and_then(|owner| self.packages.get_index_of(owner)) {
+            Some(index) => &self.packages[index..=index],
+            None => &self.packages[..],
+        };
+        candidates
             .iter()
             .filter(move |(id, package)| fixes(id, package))
             .map(|(id, _)| id)

@@ -132,9 +132,20 @@ fn relevant<'a>(globs: &[&'a Glob], others: &[&Glob]) -> Vec<&'a Glob> {
         .collect()
 }
 
+impl Plan {
+    /// Works out the plan's `overlaps`. A topology that takes one package at a time needs none.
+    pub(super) fn order_overlapping_packages(&mut self) {
+        self.overlaps = if self.topology.rules().is_serial {
+            Vec::new()
+        } else {
+            find(self)
+        };
+    }
+}
+
 /// Walks the merge order, and makes each package depend on the earlier packages that it could
 /// collide with.
-pub(super) fn find(plan: &Plan) -> Vec<Overlap> {
+fn find(plan: &Plan) -> Vec<Overlap> {
     let graph =
         Graph::new(plan.packages.len(), stated_needs(&plan.packages)).expect("cycles were refused");
     let protection = plan.protection();

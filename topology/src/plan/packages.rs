@@ -69,18 +69,20 @@ impl SettingsLayer {
             let all = existing.chain(self.file.packages.iter().map(id_of));
             return unknown("needs", need, all.filter(|other| *other != id).collect());
         }
-        if let Some(check) = table
-            .checks
-            .iter()
-            .find(|check| !plan.checks.contains_key(check.get_ref().as_str()))
-        {
+        let can_be_listed = |name: &Text| {
+            let check = plan.checks.get(name.get_ref().as_str());
+            check.is_some_and(|check| check.owner.is_none())
+        };
+        if let Some(check) = table.checks.iter().find(|check| !can_be_listed(check)) {
             return unknown(
                 "lists the check",
                 check,
                 plan.checks.keys().map(CheckId::as_str).collect(),
             );
         }
-        if table.writes.is_empty() && table.shares.is_empty() {
+        source.check_each(table)?;
+        let writes = source.writes(table)?;
+        if writes.is_empty() && table.shares.is_empty() {
             return refuse("may write nothing", "list its files or folders in `writes`");
         }
         let agent = match (&table.agent, &table.command, &plan.agent) {
@@ -121,7 +123,7 @@ impl SettingsLayer {
                 .or(plan.reviewer.as_ref())
                 .cloned(),
             task: table.task.clone(),
-            writes: source.paths(&table.writes)?,
+            writes,
             shares: source.paths(&table.shares)?,
             needs: table
                 .needs
@@ -155,18 +157,11 @@ impl SettingsLayer {
             let Some(command) = &table.check else {
                 continue;
             };
-            let owner = PackageId::from(id_of(table));
-            let mut id = CheckId::from(owner.as_str());
-            while plan.checks.contains_key(&id) {
-                id = format!("{id}:check").as_str().into();
-            }
-            plan.packages[&owner].checks.push(id.clone());
             let check = Check {
                 run: self.source.command(command)?,
-                owner: Some(owner),
                 ..Check::default()
             };
-            plan.checks.insert(id, check);
+            plan.add_own_check(&id_of(table).into(), check);
         }
         Ok(())
     }
@@ -199,6 +194,19 @@ impl SettingsLayer {
         Err(self
             .source
             .refuse(need.span(), cause, "remove one of these needs"))
+    }
+}
+
+impl Plan {
+    /// Adds a check that belongs to a package. It gets the package's id, unless that is taken.
+    pub(super) fn add_own_check(&mut self, owner: &PackageId, check: Check) {
+        let mut id = CheckId::from(owner.as_str());
+        while self.checks.contains_key(&id) {
+            id = format!("{id}:check").as_str().into();
+        }
+        self.packages[owner].checks.push(id.clone());
+        let owner = Some(owner.clone());
+        self.checks.insert(id, Check { owner, ..check });
     }
 }
 

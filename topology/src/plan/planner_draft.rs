@@ -66,6 +66,7 @@ impl Plan {
         }
         add_packages(&mut plan, std::slice::from_ref(&layer), &layer)?;
         layer.check_against_base(base)?;
+        layer.expand_each(&mut plan, base)?;
 
         let mut table: toml::Table = parse(source)?;
         table.extend([

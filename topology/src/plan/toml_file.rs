@@ -240,6 +240,14 @@ pub(super) struct CheckTable {
 pub(super) struct PackageTable {
     #[schemars(with = "String")]
     pub id: Text,
+    /// Makes one package for each file of the base that matches a pattern, or for each folder if
+    /// the pattern ends in `/`. The match takes the place of `{path}` in `task`, `message`, `writes`
+    /// and `shares`, and commands get it as `$ROPEWALK_ITEM`.
+    #[schemars(with = "Option<Vec<String>>")]
+    pub each: Option<Spanned<Vec<Text>>>,
+    /// A regular expression that the content of a match of `each` must match.
+    #[schemars(with = "Option<String>")]
+    pub containing: Option<Text>,
     /// What the package's agent should do.
     #[serde(default)]
     pub task: String,

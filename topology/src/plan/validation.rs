@@ -4,20 +4,10 @@ use toml::Spanned;
 
 use super::layers::SettingsLayer;
 use super::toml_file::{File, JudgeKey, Text};
-use super::{Assignee, JudgeSetting, Plan, SettingsError, SettingsFile, Topology, overlap};
+use super::{
+    Assignee, BaseCommit, JudgeSetting, Plan, SettingsError, SettingsFile, Topology, overlap,
+};
 use crate::{Digest, PackageId, PathSet, Pattern};
-
-/// What validation needs to know about the base commit.
-pub trait BaseCommit {
-    /// The error of a lookup, which also has to carry a refusal of the plan.
-    type Error: From<SettingsError>;
-
-    /// Returns whether any file of the base matches `paths`.
-    fn has_any(&self, paths: &PathSet) -> Result<bool, Self::Error>;
-
-    /// Returns whether the base tracks this settings file, so that workers can read it.
-    fn tracks(&self, file: &SettingsFile) -> Result<bool, Self::Error>;
-}
 
 /// A plan that is consistent in itself, and has yet to be validated against its base.
 #[derive(Debug, Clone)]
@@ -122,10 +112,13 @@ impl LayeredPlan {
 
     /// Hashes the plan and the revision that it starts from, however its files were worded.
     pub fn digest(&self) -> Digest {
-        Digest::of(
-            serde_json::to_vec(&(&self.plan, self.base()))
-                .expect("what came from TOML is valid JSON"),
-        )
+        let mut json = serde_json::to_vec(&(&self.plan, self.base()))
+            .expect("what came from TOML is valid JSON");
+        let selectors = self.package_layer().map(SettingsLayer::item_selectors);
+        for selector in selectors.unwrap_or_default() {
+            json.extend(serde_json::to_vec(&selector).expect("strings are valid JSON"));
+        }
+        Digest::of(json)
     }
 
     /// Returns the revision to start from.
@@ -144,12 +137,22 @@ impl LayeredPlan {
         ))
     }
 
-    /// Finishes validation with the rules that depend on the base commit.
-    pub fn validate<B: BaseCommit>(self, base: &B) -> Result<Plan, B::Error> {
+    /// Finishes validation with the rules that depend on the base commit, and makes a package for
+    /// each match of `each`.
+    pub fn validate<B: BaseCommit>(mut self, base: &B) -> Result<Plan, B::Error> {
         for layer in &self.layers {
             layer.check_against_base(base)?;
         }
+        if let Some(layer) = self.package_layer().cloned() {
+            layer.expand_each(&mut self.plan, base)?;
+        }
         Ok(self.plan)
+    }
+
+    /// Returns the layer that the plan's packages come from, if it has any.
+    fn package_layer(&self) -> Option<&SettingsLayer> {
+        let mut layers = self.layers.iter();
+        layers.rfind(|layer| !layer.file.packages.is_empty())
     }
 
     /// Returns a key's value from the highest layer that sets it, along with that layer's file.
@@ -243,11 +246,7 @@ pub(super) fn add_packages(
             "narrow the `writes` of the package that `written_by` names",
         ));
     }
-    plan.overlaps = if plan.topology.rules().is_serial {
-        Vec::new()
-    } else {
-        overlap::find(plan)
-    };
+    plan.order_overlapping_packages();
     Ok(())
 }
 

@@ -1,6 +1,6 @@
 //! Warns about commands that are valid, but that may not do what their author expects.
 
-use super::{Expect, Plan};
+use super::{Assignee, Expect, Plan};
 use crate::shell::{self, Command};
 
 impl Plan {
@@ -12,7 +12,8 @@ impl Plan {
                 .as_ref()
                 .and_then(|run| pipe_warning("setup", run)),
         );
-        for (id, check) in &self.checks {
+        warnings.extend(self.item_warnings());
+        for (id, check) in self.distinct_checks() {
             warnings.extend(pipe_warning(&format!("check {id}"), &check.run));
             if check.expect != Expect::NoWorse {
                 continue;
@@ -29,6 +30,30 @@ impl Plan {
                     "check {id} is `no-worse`, but its test runner stops at the first failure, \
                      so a test that fails at base hides the tests after it. Make the runner run \
                      every test"
+                ));
+            }
+        }
+        warnings
+    }
+
+    /// Warns about a table whose `each` matches nothing, and about `{path}` in a command.
+    fn item_warnings(&self) -> Vec<String> {
+        let unmatched = self.unmatched.iter();
+        let mut warnings: Vec<String> = unmatched
+            .map(|id| format!("package {id} has nothing to do, because its `each` matches nothing"))
+            .collect();
+        for (group, items) in self.item_groups() {
+            let package = &self.packages[items[0]];
+            let checks = package.checks.iter().map(|check| &self.checks[check].run);
+            let command = match &package.agent {
+                Assignee::Command(command) => Some(command),
+                Assignee::Named(_) => None,
+            };
+            let has_placeholder = |run: &String| run.replace("${", "").contains("{path}");
+            if checks.chain(command).any(has_placeholder) {
+                warnings.push(format!(
+                    "a command of package {group} has {{path}}, which is never filled in in a \
+                     command. Use \"$ROPEWALK_ITEM\" in `command` and `check` instead"
                 ));
             }
         }

@@ -17,7 +17,8 @@ enum Token {
     Optional,
 }
 
-const WILDCARDS: [char; 2] = ['*', '?'];
+/// Stands for each `*` and `?` that is a wildcard. No path can contain this character.
+const WILDCARD: &str = "\0";
 
 /// The state of the automaton: every token position that the text so far can lead to, in ascending
 /// order.
@@ -52,32 +53,31 @@ struct Segment {
 impl Glob {
     /// Compiles `text`, which must use only forward slashes and have no empty components.
     pub(super) fn new(text: &str) -> Self {
+        Self::joined(&[text], "")
+    }
+
+    /// Compiles the text that `parts` make with `literal` between them. Every character of
+    /// `literal` matches only itself.
+    pub(super) fn joined(parts: &[&str], literal: &str) -> Self {
         let mut tokens = Vec::new();
-        let mut rest = text;
-        while let Some(first) = rest.chars().next() {
-            let stars = rest.len() - rest.trim_start_matches('*').len();
-            rest = &rest[stars.max(first.len_utf8())..];
-            match (first, stars) {
-                ('?', _) => tokens.push(Token::QuestionMark),
-                (_, 0) => tokens.push(Token::Char(first)),
-                (_, 1) => tokens.push(Token::Star),
-                _ if rest.starts_with('/')
-                    && matches!(tokens.last(), None | Some(Token::Char('/'))) =>
-                {
-                    tokens.extend([Token::Optional, Token::DoubleStar]);
-                }
-                _ => tokens.push(Token::DoubleStar),
+        let mut text = String::new();
+        for (index, part) in parts.iter().enumerate() {
+            if index > 0 {
+                tokens.extend(literal.chars().map(Token::Char));
+                text += literal;
             }
+            push_tokens(&mut tokens, part);
+            text += &part.replace(['*', '?'], WILDCARD);
         }
-        let is_literal = !text.contains(WILDCARDS);
-        let prefix = text.split(WILDCARDS).next().unwrap_or_default().to_owned();
+        let is_literal = !text.contains(WILDCARD);
+        let prefix = text.split(WILDCARD).next().unwrap_or_default().to_owned();
         let suffix = text
-            .rsplit(WILDCARDS)
+            .rsplit(WILDCARD)
             .next()
             .unwrap_or_default()
             .trim_start_matches('/')
             .to_owned();
-        let runs = text.split(WILDCARDS).map(|run| run.trim_start_matches('/'));
+        let runs = text.split(WILDCARD).map(|run| run.trim_start_matches('/'));
         let required_text = runs
             .max_by_key(|run| run.len())
             .unwrap_or_default()
@@ -224,15 +224,15 @@ impl Glob {
 }
 
 impl Segment {
-    /// Returns `None` for a component with `**`.
+    /// Returns `None` for a component with two wildcards in a row, which may be `**`.
     fn new(text: &str) -> Option<Self> {
-        if text.contains("**") {
+        if text.contains(&WILDCARD.repeat(2)) {
             return None;
         }
         let with_slashes = format!("/{text}/");
         Some(Self {
-            start: with_slashes.split(WILDCARDS).next()?.into(),
-            end: with_slashes.rsplit(WILDCARDS).next()?.into(),
+            start: with_slashes.split(WILDCARD).next()?.into(),
+            end: with_slashes.rsplit(WILDCARD).next()?.into(),
         })
     }
 
@@ -248,6 +248,26 @@ impl Segment {
 
     fn may_overlap(&self, other: &Self) -> bool {
         starts_agree(&self.start, &other.start) && ends_agree(&self.end, &other.end)
+    }
+}
+
+/// Adds the tokens of `text`, in which `*` and `?` are wildcards.
+fn push_tokens(tokens: &mut Vec<Token>, text: &str) {
+    let mut rest = text;
+    while let Some(first) = rest.chars().next() {
+        let stars = rest.len() - rest.trim_start_matches('*').len();
+        rest = &rest[stars.max(first.len_utf8())..];
+        match (first, stars) {
+            ('?', _) => tokens.push(Token::QuestionMark),
+            (_, 0) => tokens.push(Token::Char(first)),
+            (_, 1) => tokens.push(Token::Star),
+            _ if rest.starts_with('/')
+                && matches!(tokens.last(), None | Some(Token::Char('/'))) =>
+            {
+                tokens.extend([Token::Optional, Token::DoubleStar]);
+            }
+            _ => tokens.push(Token::DoubleStar),
+        }
     }
 }
 

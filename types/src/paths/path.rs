@@ -96,6 +96,15 @@ impl FromStr for RepoPath {
     }
 }
 
+/// Refuses a path or a pattern that is too long.
+pub(super) fn require_length(input: &str) -> Result<(), PathError> {
+    if input.len() > MAX_INPUT_BYTES {
+        let problem = "is longer than 4,096 bytes";
+        return Err(PathError::new(input, problem, "name a folder above it"));
+    }
+    Ok(())
+}
+
 /// Validates a path that a user typed, and splits it into components. The root has no components.
 pub(super) fn parse_components(input: &str) -> Result<Vec<&str>, PathError> {
     let refuse = |problem, fix| Err(PathError::new(input, problem, fix));
@@ -104,9 +113,8 @@ pub(super) fn parse_components(input: &str) -> Result<Vec<&str>, PathError> {
         .split(['/', '\\'])
         .filter(|name| !matches!(*name, "" | "."))
         .collect();
-    if input.len() > MAX_INPUT_BYTES {
-        refuse("is longer than 4,096 bytes", "name a folder above it")
-    } else if input.trim().is_empty() {
+    require_length(input)?;
+    if input.trim().is_empty() {
         refuse("is empty", "remove it, or write \"**\" for every file")
     } else if input.chars().any(char::is_control) {
         refuse(

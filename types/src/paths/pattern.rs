@@ -6,7 +6,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 
 use super::glob::Glob;
-use super::path::{PathError, RepoPath, parse_components};
+use super::path::{PathError, RepoPath, parse_components, require_length};
 
 const MAX_EXPANSIONS: usize = 1024;
 
@@ -16,13 +16,58 @@ const MAX_EXPANSIONS: usize = 1024;
 /// either alternative. A pattern without wildcards also matches everything under the path that it
 /// names.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[serde(try_from = "StoredPattern", into = "StoredPattern")]
 pub struct Pattern {
     input: String,
     globs: Vec<Glob>,
+    /// What the pattern was made from, if parsing `input` would give a different pattern.
+    filled: Option<Box<FilledPattern>>,
+}
+
+/// A pattern with `{path}` in it, and the path that takes its place as plain text.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+struct FilledPattern {
+    template: String,
+    path: String,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+enum StoredPattern {
+    Text(String),
+    Filled(Box<FilledPattern>),
 }
 
 impl Pattern {
+    /// The text that [`Self::with_path`] replaces.
+    pub const PLACEHOLDER: &str = "{path}";
+
+    /// Returns this pattern with `path` in place of each `{path}`. Every character of `path` matches
+    /// only itself, even one such as `*` or `{` that has a meaning in a pattern.
+    pub fn with_path(&self, path: &str) -> Result<Self, PathError> {
+        let input = self.input.replace(Self::PLACEHOLDER, path);
+        require_length(&input)?;
+        let compile = |text: &str| {
+            let parts: Vec<&str> = text.split(Self::PLACEHOLDER).collect();
+            Glob::joined(&parts, path)
+        };
+        let globs = compile_alternatives(&self.input, compile)?;
+        if let Ok(parsed) = input.parse::<Self>()
+            && parsed.globs == globs
+        {
+            return Ok(parsed);
+        }
+        let filled = FilledPattern {
+            template: self.input.clone(),
+            path: path.to_owned(),
+        };
+        Ok(Self {
+            input,
+            globs,
+            filled: Some(Box::new(filled)),
+        })
+    }
+
     /// Whether the two patterns differ only in how they are written, as `./src` and `src/` do.
     pub fn is_equivalent_to(&self, other: &Self) -> bool {
         self.globs == other.globs
@@ -39,21 +84,26 @@ impl FromStr for Pattern {
     type Err = PathError;
 
     fn from_str(input: &str) -> Result<Self, PathError> {
-        parse_components(input)?;
-        let compile = |expansion: &String| match parse_components(expansion) {
-            Ok(names) if names.is_empty() => Ok(Glob::new("**")),
-            Ok(names) => Ok(Glob::new(&names.join("/"))),
-            Err(error) => Err(PathError::new(input, error.problem, error.hint)),
-        };
-        let globs = expand_braces(input)?
-            .iter()
-            .map(compile)
-            .collect::<Result<_, _>>()?;
         Ok(Self {
             input: input.to_owned(),
-            globs,
+            globs: compile_alternatives(input, Glob::new)?,
+            filled: None,
         })
     }
+}
+
+/// Validates a pattern, and compiles each of the texts that its braces expand to.
+fn compile_alternatives(
+    input: &str,
+    compile: impl Fn(&str) -> Glob,
+) -> Result<Vec<Glob>, PathError> {
+    parse_components(input)?;
+    let compile = |expansion: &String| match parse_components(expansion) {
+        Ok(names) if names.is_empty() => Ok(compile("**")),
+        Ok(names) => Ok(compile(&names.join("/"))),
+        Err(error) => Err(PathError::new(input, error.problem, error.hint)),
+    };
+    expand_braces(input)?.iter().map(compile).collect()
 }
 
 /// Expands every `{a,b}`. Braces without a comma are ordinary characters, as in a shell.
@@ -106,17 +156,24 @@ fn first_brace_group(text: &str) -> Option<Vec<usize>> {
     found.into_iter().min()
 }
 
-impl TryFrom<String> for Pattern {
+impl TryFrom<StoredPattern> for Pattern {
     type Error = PathError;
 
-    fn try_from(input: String) -> Result<Self, PathError> {
-        input.parse()
+    fn try_from(stored: StoredPattern) -> Result<Self, PathError> {
+        match stored {
+            StoredPattern::Text(input) => input.parse(),
+            StoredPattern::Filled(filled) => {
+                filled.template.parse::<Self>()?.with_path(&filled.path)
+            }
+        }
     }
 }
 
-impl From<Pattern> for String {
+impl From<Pattern> for StoredPattern {
     fn from(pattern: Pattern) -> Self {
-        pattern.input
+        pattern
+            .filled
+            .map_or(Self::Text(pattern.input), Self::Filled)
     }
 }
 
@@ -153,6 +210,15 @@ impl PathSet {
         self.globs().any(|glob| glob.matches(&path))
     }
 
+    /// Whether a pattern matches this path itself, rather than a directory above it.
+    pub fn matches_exactly(&self, path: &RepoPath) -> bool {
+        let path = path.to_text();
+        self.globs().any(|glob| match glob.literal() {
+            Some(literal) => literal == path,
+            None => glob.matches(&path),
+        })
+    }
+
     /// Whether a pattern names exactly this path, rather than matching it through a wildcard or a
     /// directory above it.
     pub fn has_literal(&self, path: &RepoPath) -> bool {
@@ -186,6 +252,7 @@ impl PathSet {
         let widen = |pattern: &Pattern| Pattern {
             input: pattern.input.clone(),
             globs: pattern.globs.iter().map(Glob::covering_dirs).collect(),
+            filled: pattern.filled.clone(),
         };
         self.0.iter().map(widen).collect()
     }

@@ -10,8 +10,8 @@ use ropewalk_store::{
     ReleaseReason, RequeueOutcome, RunClaim, RunSummary, Store, StoreError, Submission,
 };
 use ropewalk_topology::{
-    BaseCommit, Digest, Event, EventRecord, LayeredPlan, PathSet, Role, Run, RunId, SettingsError,
-    SettingsFile, SettingsLayer, SettingsOrigin, Usd, ValidatedRun,
+    BaseCommit, ContentFilter, Digest, Event, EventRecord, LayeredPlan, PathSet, RepoPath, Role,
+    Run, RunId, SettingsError, SettingsFile, SettingsLayer, SettingsOrigin, Usd, ValidatedRun,
 };
 use serde_json::json;
 use sqlx::{AssertSqlSafe, Connection, PgConnection, SqliteConnection};
@@ -231,6 +231,10 @@ impl BaseCommit for EmptyBase {
 
     fn has_any(&self, _: &PathSet) -> Result<bool, SettingsError> {
         Ok(false)
+    }
+
+    fn files(&self, _: &PathSet, _: Option<ContentFilter>) -> Result<Vec<RepoPath>, SettingsError> {
+        Ok(Vec::new())
     }
 
     fn tracks(&self, _: &SettingsFile) -> Result<bool, SettingsError> {
