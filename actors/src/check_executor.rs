@@ -14,6 +14,8 @@ use crate::error::{Abort, Error};
 /// Without this variable, jest-junit leaves a test file that fails to load out of its report. That
 /// failure could then hide behind a failure that the base has too.
 const JEST_REPORT_LOAD_ERRORS: &str = "JEST_JUNIT_REPORT_TEST_SUITE_ERRORS";
+/// The variable that gives an `only` command the path of the file with its tests' names.
+const TESTS_FILE: &str = "ROPEWALK_TESTS";
 
 /// Runs a check's command. It needs no run, so `ropewalk init` can try checks with it too.
 pub struct CheckExecutor<'a> {
@@ -44,13 +46,40 @@ pub struct CheckExecution {
 impl CheckExecutor<'_> {
     /// Runs the check once. A check that fails is not an error, but one that is stopped is.
     pub async fn run(&self, check: &Check, worktree: &Worktree) -> Result<CheckExecution, Abort> {
-        let mut env = Vec::new();
+        self.run_script(&check.run, Vec::new(), check, worktree)
+            .await
+    }
+
+    /// Runs the check's `only` command on these tests. The names reach the command in a file, so no
+    /// shell ever interprets them.
+    pub async fn run_only(
+        &self,
+        check: &Check,
+        tests: &[String],
+        worktree: &Worktree,
+    ) -> Result<CheckExecution, Abort> {
+        let Some(only) = &check.only else {
+            return Err(Error::bug("the check has no `only` command").into());
+        };
+        let lines: String = tests.iter().flat_map(|test| [test, "\n"]).collect();
+        let path = worktree.share_file("tests", lines.into_bytes()).await?;
+        let env = vec![(TESTS_FILE.to_owned(), path.to_string_lossy().into_owned())];
+        self.run_script(only, env, check, worktree).await
+    }
+
+    async fn run_script(
+        &self,
+        script: &str,
+        mut env: Vec<(String, String)>,
+        check: &Check,
+        worktree: &Worktree,
+    ) -> Result<CheckExecution, Abort> {
         if check.junit.is_some() {
             env.push((JEST_REPORT_LOAD_ERRORS.to_owned(), "true".to_owned()));
         }
         let mut output = RedactedOutput::new(self.secrets.clone());
         let command = WorktreeCommand {
-            script: &check.run,
+            script,
             shell: Shell::Strict,
             stdin: CommandInput::default(),
             env,

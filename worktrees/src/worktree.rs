@@ -221,6 +221,18 @@ impl Worktree {
         &self.0.usage
     }
 
+    /// Writes a file that commands can read and that is not part of the tree. Returns the path at
+    /// which they find it.
+    pub async fn share_file(&self, name: &'static str, bytes: Vec<u8>) -> Result<PathBuf> {
+        self.run_blocking(move |inner| {
+            let exchange = inner.work_dirs.own_dir.join(EXCHANGE);
+            write_private(&exchange, name.as_ref(), &bytes).with_path(&exchange)?;
+            let sandbox = &inner.work_dirs.context.config.sandbox;
+            Ok(sandbox.exchange_path(&exchange).join(name))
+        })
+        .await
+    }
+
     /// Saves bytes under `name` for whoever reopens the worktree. Commands cannot see them. If
     /// writing fails, the note keeps its old content, and the failure is only logged.
     ///

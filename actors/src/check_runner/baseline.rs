@@ -88,7 +88,8 @@ impl CheckRunner<'_> {
         check: &CheckId,
         sample: Sample,
     ) -> Result<Option<BaseResults>, Abort> {
-        let evidence = Box::pin(self.evidence_in_slot(check, &self.context.base, sample)).await?;
+        let evidence =
+            Box::pin(self.evidence_in_slot(check, &[], &self.context.base, sample)).await?;
         let CheckOutcome::Ran(exit) = evidence.outcome else {
             return Ok(None);
         };

@@ -3,10 +3,9 @@
 use std::io;
 use std::time::{Duration, Instant};
 
-use ropewalk_topology::gate::GateEffects as _;
 use ropewalk_topology::{
-    Check, CheckId, CheckOutcome, CheckOverlap, Digest, Event, Evidence, Exit, Expect, Isolation,
-    PathSet, RepoPath, Run, Snapshot, TestResults, TestSummary, says_test_is_missing,
+    Check, CheckId, CheckOutcome, CheckOverlap, Digest, Evidence, Exit, Expect, Isolation, PathSet,
+    RepoPath, Run, Snapshot, TestResults, TestSummary, says_test_is_missing,
 };
 use ropewalk_worktrees::{SetupCause, Worktree};
 
@@ -24,16 +23,13 @@ impl CheckRunner<'_> {
     pub(super) async fn execute(
         &self,
         id: &CheckId,
+        only: &[String],
         tree: &Snapshot,
         input_hash: Digest,
     ) -> Result<(Evidence, Option<TestResults>), Abort> {
         let context = self.context;
         let plan = context.plan();
         let check = &plan.checks[id];
-        self.record(Event::CheckStarted {
-            check: id.clone(),
-            tree: tree.tree.clone(),
-        })?;
         let started = Instant::now();
         let new_evidence = |outcome, tests, output, time_blocked: Duration| {
             let duration_ms = (started.elapsed() - time_blocked).as_millis() as u64;
@@ -42,6 +38,7 @@ impl CheckRunner<'_> {
             Evidence {
                 duration_ms,
                 allows_old_failures: check.expect == Expect::NoWorse,
+                only: only.to_vec(),
                 ..Evidence::new(
                     id.clone(),
                     tree.tree.clone(),
@@ -58,8 +55,8 @@ impl CheckRunner<'_> {
             .create_worktree(self.role, &name, &tree.commit, &PathSet::default())
             .await?;
         let worktree = match created {
-            // The guard also removes the worktree if this future is dropped, which happens when a
-            // check that runs beside this one fails with an error.
+            // The guard also removes the worktree if this future is dropped, which happens when the
+            // result is no longer needed.
             WorktreeOutcome::Ready(worktree) => scopeguard::guard(worktree, Worktree::discard),
             WorktreeOutcome::SetupFailed(failure) => {
                 let outcome = match failure.cause {
@@ -82,7 +79,10 @@ impl CheckRunner<'_> {
             stop: &context.stop,
             store_artifact: &|results| context.journal.add_artifact(results),
         };
-        let execution = checker.run(check, &worktree).await?;
+        let execution = match only {
+            [] => checker.run(check, &worktree).await?,
+            tests => checker.run_only(check, tests, &worktree).await?,
+        };
         let concurrency = match lock {
             Some(lock) => lock.release().map_err(lock_error)?,
             None => CheckOverlap::default(),

@@ -2,6 +2,7 @@
 //!
 //! A check runs only if the log has no result for the same inputs.
 
+mod base_cache;
 mod baseline;
 mod execution;
 mod locks;
@@ -9,7 +10,8 @@ mod locks;
 use ropewalk_git::MergeOutcome;
 use ropewalk_topology::gate::{GateEffects, MergeConflict, MergeError};
 use ropewalk_topology::{
-    Change, CheckId, CommitId, Event, Evidence, PackageId, RepoPath, Role, Run, Sample, Snapshot,
+    Change, CheckId, CommitId, Digest, Event, Evidence, PackageId, RepoPath, Role, Run, Sample,
+    Snapshot, TestComparison,
 };
 use tracing::Instrument;
 
@@ -52,21 +54,27 @@ impl GateEffects for CheckRunner<'_> {
         Ok(picked.await?)
     }
 
-    async fn evidence(
+    async fn evidence_for(
         &self,
         check: &CheckId,
+        only: &[String],
         tree: &Snapshot,
         sample: Sample,
     ) -> Result<Evidence, Abort> {
-        if let Some(evidence) = self.recorded_evidence(check, tree, sample) {
+        let context = self.context;
+        let input_hash = self.input_hash(check, only, tree)?;
+        let key = (input_hash, sample);
+        let lock = context.requested_checks.entry(key).or_default().clone();
+        let _guard = lock.lock().await;
+        if let Some(evidence) = self.recorded_evidence(input_hash, sample) {
             return Ok(evidence);
         }
         // The lead's preflight checks run beside the first workers, and must not delay them.
         let _slot = match self.role {
-            Role::Lead => None,
-            _ => Some(self.context.acquire_slot().await?),
+            Role::Lead => context.acquire_slot_if_checks_are_limited().await?,
+            _ => Some(context.acquire_check_slot().await?),
         };
-        self.evidence_in_slot(check, tree, sample).await
+        self.evidence_in_slot(check, only, tree, sample).await
     }
 
     fn record(&self, event: Event) -> Result<(), Abort> {
@@ -75,57 +83,105 @@ impl GateEffects for CheckRunner<'_> {
 }
 
 impl CheckRunner<'_> {
-    /// Like [`GateEffects::evidence`], for a caller that already holds a slot.
+    /// Like [`GateEffects::evidence`], for a running agent, which already holds one of the jobs.
+    pub async fn evidence_for_agent(
+        &self,
+        check: &CheckId,
+        tree: &Snapshot,
+    ) -> Result<Evidence, Abort> {
+        let _slot = self.context.acquire_slot_if_checks_are_limited().await?;
+        self.evidence_in_slot(check, &[], tree, Sample::First).await
+    }
+
+    /// Like [`GateEffects::evidence_for`], for a caller that already holds a slot.
     ///
     /// This may wait for another actor that is running the same check. That cannot deadlock,
     /// because an actor never waits for a slot while it is running a check.
-    pub async fn evidence_in_slot(
+    async fn evidence_in_slot(
         &self,
         check: &CheckId,
+        only: &[String],
         tree: &Snapshot,
         sample: Sample,
     ) -> Result<Evidence, Abort> {
         if sample == Sample::Second {
-            Box::pin(self.evidence_in_slot(check, tree, Sample::First)).await?;
+            Box::pin(self.evidence_in_slot(check, only, tree, Sample::First)).await?;
         }
-        if let Some(evidence) = self.recorded_evidence(check, tree, sample) {
-            return Ok(evidence);
-        }
-        let context = self.context;
-        let Some(input_hash) = context
-            .journal
-            .read(|run| run.input_hash(check, &tree.tree))
-        else {
-            return Err(Error::bug("no such check").into());
-        };
+        let input_hash = self.input_hash(check, only, tree)?;
         let key = (input_hash, sample);
-        let lock = context.running_checks.entry(key).or_default().clone();
+        let lock = self.context.running_checks.entry(key).or_default().clone();
         let _guard = lock.lock().await;
         // The run's state counts the retries, and has a result only once no retry is due. So a
         // resumed run continues after the last execution in its log.
         loop {
-            if let Some(evidence) = self.recorded_evidence(check, tree, sample) {
+            if let Some(evidence) = self.recorded_evidence(input_hash, sample) {
                 return Ok(evidence);
             }
             let span = tracing::debug_span!("check", %check, tree = %format!("{:.10}", tree.tree));
-            let execution = Box::pin(self.execute(check, tree, input_hash)).instrument(span);
-            let (mut evidence, test_results) = execution.await?;
-            if let Some(results) = &test_results {
-                let comparison = self.compare_with_base(&evidence, results, sample).await?;
-                evidence.comparison = comparison.map(Box::new);
-            }
-            self.record(Event::CheckFinished(evidence))?;
+            let add = self.add_evidence(check, only, tree, sample, input_hash);
+            Box::pin(add).instrument(span).await?;
         }
     }
 
-    fn recorded_evidence(
+    /// Records one more result for these inputs, from an earlier run or from an execution.
+    async fn add_evidence(
         &self,
         check: &CheckId,
+        only: &[String],
         tree: &Snapshot,
         sample: Sample,
-    ) -> Option<Evidence> {
+        input_hash: Digest,
+    ) -> Result<(), Abort> {
+        let cached = match only {
+            [] => {
+                self.cached_base_evidence(check, &tree.tree, input_hash)
+                    .await?
+            }
+            _ => None,
+        };
+        let started = Event::CheckStarted {
+            check: check.clone(),
+            tree: tree.tree.clone(),
+        };
+        self.record(started)?;
+        // The gate stops a check that it no longer needs by dropping this future.
+        let unfinished = scopeguard::guard((), |()| {
+            if *self.role == Role::MergeGate && !self.context.stop.is_cancelled() {
+                _ = self.record(Event::CheckStopped {
+                    check: check.clone(),
+                    tree: tree.tree.clone(),
+                });
+            }
+        });
+        let (mut evidence, test_results) = match cached {
+            Some(cached) => cached,
+            None => self.execute(check, only, tree, input_hash).await?,
+        };
+        let comparison = match &test_results {
+            Some(results) if !only.is_empty() => TestComparison::of_selected(only, results),
+            Some(results) => self.compare_with_base(&evidence, results, sample).await?,
+            None => None,
+        };
+        evidence.comparison = comparison.map(Box::new);
+        scopeguard::ScopeGuard::into_inner(unfinished);
+        self.update_base_cache(&evidence);
+        self.record(Event::CheckFinished(evidence))
+    }
+
+    fn input_hash(
+        &self,
+        check: &CheckId,
+        only: &[String],
+        tree: &Snapshot,
+    ) -> Result<Digest, Error> {
         let journal = &self.context.journal;
-        journal.read(|run| run.evidence(check, &tree.tree, sample).cloned())
+        let input_hash = journal.read(|run| run.input_hash_for(check, only, &tree.tree));
+        input_hash.ok_or_else(|| Error::bug("no such check"))
+    }
+
+    fn recorded_evidence(&self, input_hash: Digest, sample: Sample) -> Option<Evidence> {
+        let journal = &self.context.journal;
+        journal.read(|run| run.evidence_with_hash(&input_hash, sample).cloned())
     }
 
     /// Merges commits onto `onto`. Each commit comes with the position that a conflict reports.

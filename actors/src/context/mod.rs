@@ -2,6 +2,7 @@
 
 mod earlier_runs;
 mod lessons;
+mod slots;
 mod worktrees;
 
 use std::sync::Arc;
@@ -15,13 +16,14 @@ use ropewalk_topology::{
     AgentOutcome, Digest, Event, Plan, RedactedOutput, Role, Run, Sample, Snapshot,
 };
 use ropewalk_worktrees::Worktrees;
-use tokio::sync::{Mutex, Semaphore, SemaphorePermit};
+use tokio::sync::{Mutex, Semaphore};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::Span;
 
 use self::earlier_runs::EarlierSteps;
 pub(crate) use self::lessons::LessonProvider;
+use self::slots::Slots;
 pub(crate) use self::worktrees::WorktreeOutcome;
 use crate::error::{Abort, Error};
 use crate::journal::Journal;
@@ -49,21 +51,15 @@ pub(crate) struct Context {
     /// One lock for each check's input hash and sample. Its holder is running that check, and any
     /// other actor that needs the same result waits for it.
     pub running_checks: DashMap<(Digest, Sample), Arc<Mutex<()>>>,
+    /// Like `running_checks`, but taken before a slot, so that several actors that need the same
+    /// result do not each hold a slot while they wait for it.
+    pub requested_checks: DashMap<(Digest, Sample), Arc<Mutex<()>>>,
     /// The run's tracing span, which is the parent of its actors' spans.
     pub span: Span,
     lessons: LessonProvider,
     earlier_steps: EarlierSteps,
-    /// Limits this run's agents and checks to `limits.jobs`.
-    run_slots: Semaphore,
-    /// Limits the agents and checks of all the supervisor's runs together.
-    global_slots: Arc<Semaphore>,
+    slots: Slots,
     throttled_attempts: AtomicU32,
-}
-
-/// The permission to run one agent or one check. Dropping it frees the slot.
-pub(crate) struct Slot<'a> {
-    _of_run: SemaphorePermit<'a>,
-    _global: SemaphorePermit<'a>,
 }
 
 /// Every git commit of a run has the time at which the run was created. So the same merge always
@@ -88,7 +84,7 @@ impl Context {
             base: journal.read(|run| run.base().clone()),
             commit_time: journal.read(commit_time),
             gateway: journal.gateway().clone(),
-            run_slots: Semaphore::new(journal.read(Run::limits).jobs as usize),
+            slots: Slots::new(journal.read(Run::limits), global_slots),
             journal,
             repository,
             worktrees,
@@ -97,10 +93,10 @@ impl Context {
             stop,
             background_tasks: TaskTracker::new(),
             running_checks: DashMap::new(),
+            requested_checks: DashMap::new(),
             span: Span::current(),
             lessons,
             earlier_steps: EarlierSteps::default(),
-            global_slots,
             throttled_attempts: AtomicU32::new(0),
         }
     }
@@ -127,18 +123,6 @@ impl Context {
     ) -> Result<T, Error> {
         let repository = self.repository.clone();
         Ok(tokio::task::spawn_blocking(move || operation(&repository)).await??)
-    }
-
-    /// Waits for a free slot in which to run an agent or a check. Fails if the run stops first.
-    pub async fn acquire_slot(&self) -> Result<Slot<'_>, Abort> {
-        let acquire = async {
-            Some(Slot {
-                _of_run: self.run_slots.acquire().await.ok()?,
-                _global: self.global_slots.acquire().await.ok()?,
-            })
-        };
-        let slot = self.stop.run_until_cancelled(acquire).await;
-        slot.flatten().ok_or(Abort::Stopped)
     }
 
     /// Counts an agent that gave up on a rate limit, and returns its outcome. Such an agent is

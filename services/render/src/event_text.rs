@@ -3,8 +3,8 @@
 use ropewalk_topology::agent::{AgentEvent, AgentSessionEnd};
 use ropewalk_topology::gate::PackageConflict;
 use ropewalk_topology::{
-    Assessment, CallEnded, CallOutcome, CaptureResult, CheckStatus, Event, EventRecord, Run,
-    TranscriptEntry, TreeId, text,
+    Assessment, CallEnded, CallOutcome, CaptureResult, CheckStatus, Event, EventRecord, Evidence,
+    Run, TranscriptEntry, TreeId, text,
 };
 
 use crate::escape::escape_line;
@@ -43,6 +43,7 @@ pub fn is_shown_in_progress(event: &Event) -> bool {
             | Event::ConversationSaved(_)
             | Event::ChangeAccepted
             | Event::CheckStarted { .. }
+            | Event::CheckStopped { .. }
             | Event::PublishStarted { .. }
             | Event::RunFinished
     )
@@ -247,13 +248,11 @@ pub fn describe_event(run: &Run, event: &Event) -> String {
         Event::CheckStarted { check, tree } => {
             format!("check {check} started on {}", tree_name(run, tree))
         }
-        Event::CheckFinished(evidence) => {
-            format!(
-                "{evidence} on {} in {}",
-                tree_name(run, &evidence.tree),
-                duration(evidence.duration_ms)
-            )
-        }
+        Event::CheckFinished(evidence) => describe_evidence(run, evidence),
+        Event::CheckStopped { check, tree } => format!(
+            "check {check} was stopped on {}, because its result is not needed",
+            tree_name(run, tree)
+        ),
 
         Event::BisectionStepped {
             check,
@@ -404,6 +403,19 @@ fn describe_agent_event(event: &AgentEvent) -> String {
             conclusion: AgentSessionEnd::Stopped(stop),
         } => stop.to_string(),
         AgentEvent::AgentConcluded { .. } => "the reply is its answer".to_owned(),
+    }
+}
+
+fn describe_evidence(run: &Run, evidence: &Evidence) -> String {
+    let tree = tree_name(run, &evidence.tree);
+    let time = duration(evidence.duration_ms);
+    match (&evidence.reused_from, evidence.only.len()) {
+        (Some(earlier), _) => format!("{evidence} on {tree} in run {}", earlier.short()),
+        (None, 0) => format!("{evidence} on {tree} in {time}"),
+        (None, count) => format!(
+            "{evidence} on {tree} in {time}, with only {}",
+            text::count(count, "test")
+        ),
     }
 }
 

@@ -137,6 +137,12 @@ impl Timeline {
                     .insert((role.clone(), check.clone(), tree.clone()), span);
                 Some(span)
             }
+            Event::CheckStopped { check, tree } => {
+                let key = (role.clone(), check.clone(), tree.clone());
+                let span = self.open_checks.remove(&key)?;
+                self.close(span);
+                Some(span)
+            }
             Event::CheckFinished(evidence) => {
                 let key = (role.clone(), evidence.check.clone(), evidence.tree.clone());
                 let span = match self.open_checks.remove(&key) {

@@ -333,6 +333,13 @@ pub enum Event {
     },
     /// A check ended with this evidence.
     CheckFinished(Evidence),
+    /// A check was stopped without a result, because the merge gate no longer needed one.
+    CheckStopped {
+        /// The check's id in the plan.
+        check: CheckId,
+        /// The tree that the check was running on.
+        tree: TreeId,
+    },
     /// Something that no package can fix keeps the run from continuing. The run can be resumed.
     RunHalted {
         /// An explanation for the user.
@@ -455,6 +462,7 @@ impl Event {
             | Self::UsageReported { .. }
             | Self::CostReported { .. }
             | Self::CheckStarted { .. }
+            | Self::CheckStopped { .. }
             | Self::BisectionStepped { .. }
             | Self::PackagesSentBack { .. }
             | Self::ConflictOrdered { .. }
@@ -522,6 +530,7 @@ impl Event {
             | Self::ReviewSettled { .. }
             | Self::CheckStarted { .. }
             | Self::CheckFinished(_)
+            | Self::CheckStopped { .. }
             | Self::BisectionStepped { .. }
             | Self::PackagesSentBack { .. }
             | Self::ConflictOrdered { .. }

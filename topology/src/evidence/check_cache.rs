@@ -51,10 +51,12 @@ impl CheckCache {
                 || earlier.status_against_base() != evidence.status_against_base()
         };
         let has_disagreement = executions.samples.iter().any(disagrees);
-        if has_disagreement {
+        // Tests that are unsteady on their own say nothing against the whole check.
+        let is_whole = evidence.only.is_empty();
+        if is_whole && has_disagreement {
             self.flaky.insert(evidence.check.clone());
         }
-        if has_disagreement || (!is_red && executions.red_tries > 0) {
+        if is_whole && (has_disagreement || (!is_red && executions.red_tries > 0)) {
             self.ever_flaky.insert(evidence.check.clone());
         }
         executions.red_tries = 0;

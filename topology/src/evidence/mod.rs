@@ -4,6 +4,7 @@ mod changed_tests;
 mod check_cache;
 mod missing_test;
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -13,7 +14,8 @@ pub(crate) use check_cache::CheckCache;
 pub use missing_test::says_test_is_missing;
 
 use crate::{
-    Check, CheckId, Digest, Exit, RepoPath, TestComparison, TestResult, TestResults, TreeId, text,
+    Check, CheckId, Digest, Exit, RepoPath, RunId, TestComparison, TestResult, TestResults, TreeId,
+    text,
 };
 
 /// One execution of one check.
@@ -51,6 +53,12 @@ pub struct Evidence {
     /// exist.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub found_no_test: bool,
+    /// The tests that the check's `only` command was given. This is empty if the whole check ran.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub only: Vec<String>,
+    /// The earlier run that executed the check, if this run has reused its result at the base.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reused_from: Option<RunId>,
 }
 
 /// Whether another check could have disturbed an execution, through a port or a database.
@@ -188,6 +196,8 @@ impl Evidence {
             concurrency: CheckOverlap::Isolated,
             rewritten: Vec::new(),
             found_no_test: false,
+            only: Vec::new(),
+            reused_from: None,
         }
     }
 
@@ -207,6 +217,7 @@ impl Evidence {
     pub fn status(&self) -> CheckStatus {
         match (&self.comparison, &self.tests) {
             (Some(comparison), _) if comparison.is_worse() => CheckStatus::Red,
+            (Some(_), _) if !self.only.is_empty() => CheckStatus::Green,
             (Some(_), TestSummary::Counted { passed: 0, .. }) if self.allows_old_failures => {
                 CheckStatus::Unknown
             }
@@ -223,6 +234,23 @@ impl Evidence {
             Some(_) => CheckStatus::Green,
             None => self.own_status(),
         }
+    }
+
+    /// Returns whether something is wrong that was not wrong at base.
+    pub(crate) fn is_worse(&self) -> bool {
+        self.status_against_base() == CheckStatus::Red
+    }
+
+    /// Returns the new failures, for the check's `only` command. Returns none if tests are lost
+    /// too, because only the whole suite can show that.
+    pub(crate) fn tests_to_repeat(&self) -> Vec<String> {
+        let comparison = self.comparison.iter().filter(|it| it.lost.is_empty());
+        let names = comparison.flat_map(|comparison| &comparison.new_failures.names);
+        // A name that was shortened would match no test, and each name has to fit on one line.
+        let is_usable = |name: &&String| {
+            !name.is_empty() && !name.ends_with('…') && !name.contains(char::is_control)
+        };
+        Vec::from_iter(names.filter(is_usable).cloned().collect::<BTreeSet<_>>())
     }
 
     /// Returns whether the check is red for a reason other than lost tests. Only the merge gate

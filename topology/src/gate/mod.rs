@@ -4,8 +4,8 @@
 //! The rules get merges and evidence from [`GateEffects`]. Both are cached, so after a crash the
 //! gate starts over and gets back to where it was without running a check twice.
 
-mod bisect;
 mod conflict;
+mod culprits;
 mod fail_to_pass;
 mod package_checks;
 
@@ -56,6 +56,18 @@ pub trait GateEffects: Sync {
     fn evidence(
         &self,
         check: &CheckId,
+        tree: &Snapshot,
+        sample: Sample,
+    ) -> impl Future<Output = Result<Evidence, Self::Error>> + Send {
+        self.evidence_for(check, &[], tree, sample)
+    }
+
+    /// Like [`Self::evidence`], but if `only` names any tests, runs the check's `only` command on
+    /// them instead. Dropping the future stops the check.
+    fn evidence_for(
+        &self,
+        check: &CheckId,
+        only: &[String],
         tree: &Snapshot,
         sample: Sample,
     ) -> impl Future<Output = Result<Evidence, Self::Error>> + Send;
@@ -142,10 +154,30 @@ impl<B: GateEffects> MergeGate<'_, B> {
         if !blamed.is_empty() {
             return Ok(Event::PackagesSentBack { blamed });
         }
+        self.repeat_reused_checks(&after, &result).await?;
         self.report_rewritten_files(&after)?;
         Ok(Event::GateClosed {
             merged: Some(merged),
         })
+    }
+
+    /// If the changes leave the tree as it is at base, a result on it may come from an earlier run.
+    /// The verdict has to rest on an execution in this run, so such a check is repeated.
+    async fn repeat_reused_checks(
+        &self,
+        after: &[Evidence],
+        result: &Snapshot,
+    ) -> GateResult<(), B> {
+        let repeats: Vec<_> = after
+            .iter()
+            .filter(|evidence| evidence.reused_from.is_some())
+            .map(|evidence| {
+                self.effects
+                    .evidence(&evidence.check, result, Sample::Second)
+            })
+            .collect();
+        try_join_all(repeats).await.map_err(Interruption::Error)?;
+        Ok(())
     }
 
     /// Warns about checks that edit tracked files, as a formatter does. Such a check has not tested
@@ -168,8 +200,8 @@ impl<B: GateEffects> MergeGate<'_, B> {
         Ok(())
     }
 
-    /// Bisects each check that is worse than at base. A check that is just as red at base counts
-    /// against the packages that list it, if any do.
+    /// Finds the culprits of each check that is worse than at base. A check that is just as red at
+    /// base counts against the packages that list it, if any do.
     async fn blame_for_regressions(
         &self,
         after: &[Evidence],
@@ -189,21 +221,6 @@ impl<B: GateEffects> MergeGate<'_, B> {
                 && !(is_new_test(evidence) && evidence.has_failure())
         };
         let red: Vec<&Evidence> = after.iter().filter(is_unexplained).collect();
-        let at_base = self
-            .evidence(red.iter().map(|evidence| &evidence.check), self.run.base())
-            .await?;
-
-        let mut blamed = Vec::new();
-        let mut regressed = Vec::new();
-        for (evidence, at_base) in red.into_iter().zip(at_base) {
-            if evidence.status_against_base() == CheckStatus::Red
-                && at_base.status_against_base() == CheckStatus::Green
-            {
-                regressed.push(at_base.check);
-            } else {
-                blamed.extend(self.blame_fixers(evidence, passed, result).await?);
-            }
-        }
         // A test that is still without its fix turns a whole suite red, and its writer is not to
         // blame. If no package lists the test, any step of a bisection may be without that fix.
         let plan = self.run.plan();
@@ -222,7 +239,21 @@ impl<B: GateEffects> MergeGate<'_, B> {
                     .with_descendants(&self.run.index_set(writers)),
             )
             .collect();
-        blamed.extend(self.find_culprits(regressed, suspects).await?);
+
+        let checks: Vec<&CheckId> = red.iter().map(|evidence| &evidence.check).collect();
+        let worse = red.iter().filter(|evidence| evidence.is_worse());
+        let worse = worse.map(|evidence| evidence.check.clone()).collect();
+        let (at_base, culprits) = futures::try_join!(
+            self.evidence(checks, self.run.base()),
+            self.find_culprits(worse, suspects),
+        )?;
+        let mut blamed = Vec::new();
+        for (evidence, at_base) in red.into_iter().zip(at_base) {
+            if !evidence.is_worse() || at_base.status_against_base() != CheckStatus::Green {
+                blamed.extend(self.blame_fixers(evidence, passed, result).await?);
+            }
+        }
+        blamed.extend(culprits);
         Ok(blamed)
     }
 

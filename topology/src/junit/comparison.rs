@@ -64,6 +64,20 @@ pub struct TestList {
 }
 
 impl TestComparison {
+    /// Judges an execution of only some tests, none of which fails at base. Other tests in the
+    /// report do not count. Returns `None` if the report has failures but none of these tests, as
+    /// when their file could not be loaded.
+    pub fn of_selected(tests: &[String], results: &TestResults) -> Option<Self> {
+        let mut comparison = Self::default();
+        for name in tests {
+            if failed_tests(results.named(name)) > 0 {
+                comparison.new_failures.push(name, "");
+            }
+        }
+        let has_any = tests.iter().any(|name| !results.named(name).is_empty());
+        (has_any || results.count(TestResult::Failed) == 0).then_some(comparison)
+    }
+
     /// Returns whether anything is wrong here that was not wrong at base.
     pub fn is_worse(&self) -> bool {
         !self.new_failures.is_empty() || !self.lost.is_empty() || self.has_unexplained_exit

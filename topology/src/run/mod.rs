@@ -7,6 +7,7 @@ mod conversations;
 mod derived;
 mod dropping;
 mod error;
+mod evidence;
 mod injected_lessons;
 mod lesson_proposals;
 mod package_state;
@@ -45,9 +46,9 @@ use crate::evidence::CheckCache;
 use crate::graph::Graph;
 use crate::lessons::LessonId;
 use crate::{
-    Allowlist, BundleId, CanaryAssignment, CanaryObservation, CheckId, Cost, Digest, Evidence,
-    Isolation, Limits, PackageId, Plan, ReviewOpinion, Role, RunId, Sample, SavedConversation,
-    Snapshot, TreeId, Trial, ValidatedRun, text,
+    Allowlist, BundleId, CanaryAssignment, CanaryObservation, Cost, Digest, Isolation, Limits,
+    PackageId, Plan, ReviewOpinion, Role, RunId, SavedConversation, Snapshot, TreeId, Trial,
+    ValidatedRun, text,
 };
 
 /// The state of a run after some prefix of its log.
@@ -286,29 +287,6 @@ impl Run {
     /// Returns whether the user has cancelled the run, even if it has not finished yet.
     pub fn is_cancelled(&self) -> bool {
         self.stop_reason == Some(StopReason::Cancelled)
-    }
-
-    /// Returns the input hash that a check would have on `tree` in the current environment. Returns
-    /// `None` until the run has started, and for an unknown check.
-    pub fn input_hash(&self, check: &CheckId, tree: &TreeId) -> Option<Digest> {
-        Some(Evidence::hash_inputs(
-            tree,
-            self.epoch?.environment,
-            check,
-            self.plan().checks.get(check)?,
-        ))
-    }
-
-    /// Returns whether a check has been executed with this input hash, so that another execution
-    /// would be a repeat.
-    pub fn has_executed(&self, input_hash: &Digest) -> bool {
-        self.evidence.has_any(input_hash)
-    }
-
-    /// Returns the execution that decides a sample, or `None` while the check still has to be
-    /// executed for that sample.
-    pub fn evidence(&self, check: &CheckId, tree: &TreeId, sample: Sample) -> Option<&Evidence> {
-        self.evidence.get(&self.input_hash(check, tree)?, sample)
     }
 
     /// Returns whether a supervisor has anything left to do.

@@ -8,7 +8,7 @@ use super::error::{IllegalEvent, TransitionError, require};
 use super::{Epoch, PackagePhase, PackageState, Run, StopReason};
 use crate::event::Timing;
 use crate::merge::{PackageConflict, RejectedPackage};
-use crate::{Digest, Event, EventRecord, Evidence, Isolation, PackageId, Role};
+use crate::{CheckId, Digest, Event, EventRecord, Evidence, Isolation, PackageId, Role, TreeId};
 
 impl Run {
     /// Creates a run from the first event of its log.
@@ -208,6 +208,7 @@ impl Run {
                 running.push((check.clone(), tree.clone()));
             }
             Event::CheckFinished(evidence) => self.add_evidence(role, evidence)?,
+            Event::CheckStopped { check, tree } => self.end_check(role, check, tree)?,
 
             Event::AttemptStarted { .. }
             | Event::WritesRefused { .. }
@@ -358,11 +359,27 @@ impl Run {
     }
 
     fn add_evidence(&mut self, role: &Role, evidence: &Evidence) -> Result<(), TransitionError> {
-        let input_hash = self.input_hash(&evidence.check, &evidence.tree);
+        let input_hash = self.input_hash_for(&evidence.check, &evidence.only, &evidence.tree);
         require(
             input_hash == Some(evidence.input_hash),
             TransitionError::WrongInputHash,
         )?;
+        self.end_check(role, &evidence.check, &evidence.tree)?;
+
+        if evidence.tree != self.base().tree {
+            self.check_runs += 1;
+        }
+        let retries = self.plan().checks[&evidence.check].retries;
+        self.evidence.add(evidence.clone(), retries);
+        Ok(())
+    }
+
+    fn end_check(
+        &mut self,
+        role: &Role,
+        check: &CheckId,
+        tree: &TreeId,
+    ) -> Result<(), TransitionError> {
         let session = self
             .sessions
             .get_mut(role)
@@ -370,15 +387,9 @@ impl Run {
         let position = session
             .running_checks
             .iter()
-            .position(|(check, tree)| *check == evidence.check && *tree == evidence.tree)
+            .position(|running| running.0 == *check && running.1 == *tree)
             .ok_or(TransitionError::CheckNotStarted)?;
         session.running_checks.remove(position);
-
-        if evidence.tree != self.base().tree {
-            self.check_runs += 1;
-        }
-        let retries = self.plan().checks[&evidence.check].retries;
-        self.evidence.add(evidence.clone(), retries);
         Ok(())
     }
 

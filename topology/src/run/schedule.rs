@@ -85,7 +85,12 @@ impl Run {
         if self.closing.is_some() {
             return vec![LeadAction::Evaluate];
         }
-        let free_jobs = (self.limits.jobs as usize).saturating_sub(busy.len());
+        // Where checks have slots of their own, a worker that waits for its checks takes no job.
+        let takes_job = |id: &&PackageId| {
+            self.limits.checks.is_none() || self.package_state(id).phase != PackagePhase::Proposed
+        };
+        let taken_jobs = busy.iter().filter(takes_job).count();
+        let free_jobs = (self.limits.jobs as usize).saturating_sub(taken_jobs);
         let ready = self
             .graph
             .by_urgency()
@@ -155,6 +160,8 @@ impl Run {
                 let mut checks = self.checks_for(package);
                 if is_alternative {
                     checks = self.visible(checks);
+                } else {
+                    checks.retain(|check| !self.is_left_to_gate(check));
                 }
                 Some(WorkerAction::RunChecks(PackageChecks { packages, checks }))
             }
@@ -239,6 +246,14 @@ impl Run {
         packages
             .flat_map(|package| &package.checks)
             .filter(|id| plan.checks[*id].owner.is_none() && !plan.checks[*id].hidden)
+    }
+
+    /// Returns whether a retry skips the check that sent it back, because no package lists it and
+    /// it has an `only` command. The gate then runs the suite once for all retries, and can tell
+    /// cheaply which of them is still wrong.
+    fn is_left_to_gate(&self, check: &CheckId) -> bool {
+        let plan = self.plan();
+        plan.checks[check].only.is_some() && plan.fixers(check).next().is_none()
     }
 
     /// Returns whether a check can be expected to pass on a package's tree. A new test is left to

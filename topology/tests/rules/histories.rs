@@ -221,6 +221,7 @@ fn is_step(event: &Event) -> bool {
             | Event::CheckStarted { .. }
             | Event::CheckFinished(_)
             | Event::BisectionStepped { .. }
+            | Event::NoticeGiven { .. }
             | Event::PackageBlocked { .. }
             | Event::ConflictOrdered { .. }
     )

@@ -9,7 +9,7 @@ use ropewalk_topology::agent::{
     Conversation, ItemSource, ModelReply, Question, Termination, ToolCall, ToolError,
     ToolErrorCode, ToolObservation, authorize, locate,
 };
-use ropewalk_topology::{CheckId, RepoPath, Sample, Snapshot, text};
+use ropewalk_topology::{CheckId, RepoPath, Snapshot, text};
 
 use super::task_context::TaskRunner;
 use crate::check_runner::CheckRunner;
@@ -145,9 +145,7 @@ impl TaskRunner<'_> {
             context: self.context,
             role: self.role,
         };
-        let evidence = checks
-            .evidence_in_slot(&check, &files, Sample::First)
-            .await?;
+        let evidence = checks.evidence_for_agent(&check, &files).await?;
         let output = self.context.journal.artifact(evidence.output).await?;
         let mut text = format!("The {evidence}.\n");
         if !output.is_empty() {

@@ -42,12 +42,14 @@ impl GateEffects for SimulatedEffects<'_> {
         Ok(self.simulator().objects.pick(&source.commit, &paths))
     }
 
-    async fn evidence(
+    async fn evidence_for(
         &self,
         check: &CheckId,
+        only: &[String],
         on: &Snapshot,
         sample: Sample,
     ) -> Result<Evidence, Crash> {
+        assert!(only.is_empty(), "no scripted check writes a report");
         let mut simulator = self.simulator();
         loop {
             let run = simulator.run();
