@@ -60,8 +60,8 @@ pub use junit::{
 pub use plan::{
     Agent, AgentKind, Allowlist, Assignee, BaseCommit, Check, ContentFilter, Expect, Item,
     JudgeSetting, LayeredPlan, Limits, MAX_SOURCE_BYTES, ManagerDirective, Overlap, Package, Plan,
-    PromptPart, PromptSettings, Service, SettingsError, SettingsFile, SettingsLayer,
-    SettingsOrigin, Topology, Violation, WriteDenial, plan_schema,
+    PromptPart, PromptSettings, SettingsError, SettingsFile, SettingsLayer, SettingsOrigin,
+    Topology, Violation, WriteDenial, plan_schema,
 };
 pub use prompts::{ConflictDiffs, LastAttempt};
 pub use report::{CandidatesReport, CheckReport, PackageReport, Report, TestCounts};

@@ -18,6 +18,7 @@ mod process;
 mod redacted_output;
 mod route;
 mod secrets;
+mod service;
 pub mod shell;
 mod tenant;
 pub mod text;
@@ -40,6 +41,7 @@ pub use process::{Exit, Isolation};
 pub use redacted_output::RedactedOutput;
 pub use route::{HeaderTemplate, ProviderRoute};
 pub use secrets::Secrets;
+pub use service::Service;
 pub use tenant::{Tenant, TenantError};
 pub use transcript::TranscriptEntry;
 

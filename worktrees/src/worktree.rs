@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use ropewalk_git::{CapturedChange, CommitTime};
 use ropewalk_sandbox::{
-    CommandInput, LoopbackService, OutputStream, SandboxCommand, Shell, boot_id, file_tree,
+    CommandInput, LoopbackService, OutputStream, Sandbox, SandboxCommand, Shell, boot_id, file_tree,
 };
 use ropewalk_types::{Exit, Grants, PathSet, RepoPath};
 use tokio_util::sync::CancellationToken;
@@ -69,6 +69,8 @@ struct WorktreeInner {
     setups: Vec<PathBuf>,
     usage: File,
     exit: Mutex<Option<Exit>>,
+    /// The run's sandbox, with whatever only this worktree's commands get, such as services.
+    sandbox: Mutex<Sandbox>,
 }
 
 impl Worktree {
@@ -152,6 +154,7 @@ impl Worktree {
             .map(|layer| LayerPart::Tree.path_in(&root.join(layer)))
             .collect();
         Self(Arc::new(WorktreeInner {
+            sandbox: Mutex::new(work_dirs.context.config.sandbox.clone()),
             work_dirs,
             writes,
             setups,
@@ -187,11 +190,8 @@ impl Worktree {
         command.service = request.service;
         command.is_blamed_for_full_disk = !self.0.writes.is_empty();
 
-        let result = context
-            .config
-            .sandbox
-            .run(command, request.stop, request.output)
-            .await;
+        let sandbox = self.0.sandbox.lock().clone();
+        let result = sandbox.run(command, request.stop, request.output).await;
         let exit = result
             .map(|result| result.exit)
             .map_err(WorktreeError::from);
@@ -207,6 +207,17 @@ impl Worktree {
         config
             .sandbox
             .path_inside(&on_host, config.repository.root())
+    }
+
+    /// Replaces the sandbox in which later commands run.
+    pub(crate) fn change_sandbox(&self, change: impl FnOnce(Sandbox) -> Sandbox) {
+        let mut sandbox = self.0.sandbox.lock();
+        *sandbox = change(sandbox.clone());
+    }
+
+    /// Marks the worktree as worthless to a resumed run, so that it is not kept if this process dies.
+    pub(crate) fn never_reopen(&self) {
+        WorktreeRecord::invalidate(&self.0.work_dirs.own_dir);
     }
 
     /// Returns how the last command ended. `None` means that no command has ended since the machine

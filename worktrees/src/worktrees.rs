@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use ropewalk_types::{CommitId, Digest, PathSet, Secrets};
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 use tracing::Instrument;
 
 use crate::blocking::run_blocking;
@@ -37,7 +38,9 @@ const SHORT_RUN: Duration = Duration::from_secs(20);
 /// The source of worktrees for one run. It runs the plan's setup when needed, and reuses its
 /// output.
 pub struct Worktrees {
-    context: Arc<RunContext>,
+    pub(crate) context: Arc<RunContext>,
+    /// The tasks that run services, each of which discards its worktree when it ends.
+    pub(crate) service_tasks: TaskTracker,
     opened: Instant,
     at_base: PreparedBaseCache,
     reruns: RerunCache,
@@ -51,6 +54,7 @@ impl Worktrees {
         let context = Arc::new(run_blocking(move || RunContext::open(config)).await?);
         Ok(Self {
             context,
+            service_tasks: TaskTracker::new(),
             opened: Instant::now(),
             at_base: PreparedBaseCache::default(),
             reruns: RerunCache::default(),
@@ -233,6 +237,8 @@ impl Worktrees {
     /// Waits for background cleanup, and removes everything except the worktrees that were never
     /// discarded. Do not create any worktree after this.
     pub async fn close(&self) {
+        self.service_tasks.close();
+        self.service_tasks.wait().await;
         let context = self.context.clone();
         let at_base = self.at_base.take();
         let may_sync = self.opened.elapsed() > SHORT_RUN;

@@ -72,6 +72,18 @@ impl CheckRunner<'_> {
         let blocked_since = Instant::now();
         let lock = self.lock_shared_resources(check, &input_hash).await?;
         let time_blocked = blocked_since.elapsed();
+        let started_services = context.start_services(&worktree, &tree.commit, &check.services);
+        let services = match started_services.await? {
+            Ok(services) => services,
+            Err(failure) => {
+                let outcome = CheckOutcome::ServiceFailed(failure.to_string());
+                let tests = TestSummary::NotAsked;
+                return Ok((
+                    new_evidence(outcome, tests, failure.output, time_blocked),
+                    None,
+                ));
+            }
+        };
         let checker = CheckExecutor {
             grants: &plan.sandbox,
             timeout: plan.limits.timeout(),
@@ -79,10 +91,11 @@ impl CheckRunner<'_> {
             stop: &context.stop,
             store_artifact: &|results| context.journal.add_artifact(results),
         };
-        let execution = match only {
+        let mut execution = match only {
             [] => checker.run(check, &worktree).await?,
             tests => checker.run_only(check, tests, &worktree).await?,
         };
+        services.end(&mut execution.output);
         let concurrency = match lock {
             Some(lock) => lock.release().map_err(lock_error)?,
             None => CheckOverlap::default(),

@@ -2,6 +2,7 @@
 
 mod earlier_runs;
 mod lessons;
+mod services;
 mod slots;
 mod worktrees;
 

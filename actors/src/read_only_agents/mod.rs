@@ -112,6 +112,9 @@ impl ReadOnlyAgent<'_> {
             let worktree = self.create_worktree(agent, &commit).await?;
             let worktree =
                 scopeguard::guard(worktree, |worktree| context.discard_when_durable(worktree));
+            let _services = context
+                .start_agent_services(&self.role, agent, &worktree, &commit)
+                .await?;
             self.record_start(&commit, prompt)?;
             context.journal.sync().await?;
             self.run(agent, prompt, Workspace::Worktree(&worktree))

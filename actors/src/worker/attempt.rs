@@ -96,10 +96,14 @@ impl PackageSession {
         let _slot = context.acquire_slot().await?;
         if driver_for(&agent).needs_worktree() {
             let worktree = self.create_attempt_worktree(&attempt.worktree).await?;
+            let worktree = scopeguard::guard(worktree, Worktree::discard);
+            let _services = context
+                .start_agent_services(&self.role, &agent, &worktree, &attempt.worktree)
+                .await?;
             if !self.is_launch_still_wanted() {
-                worktree.discard();
                 return Ok(());
             }
+            let worktree = scopeguard::ScopeGuard::into_inner(worktree);
             self.record(started)?;
             return self.run_in_worktree(&attempt, &prompt, worktree).await;
         }

@@ -4,7 +4,7 @@
 use std::fs::File;
 use std::io::{self, Seek, Write};
 use std::mem;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 use std::pin::pin;
 use std::process::Stdio;
@@ -50,7 +50,7 @@ pub async fn run_in_helper(
         .expect("both are piped");
     // A helper that stops reading has either sent an error or closed the socket. The loop below
     // notices both.
-    let _ = send(&mut control, request, stdin).await;
+    let _ = send(&mut control, request, listeners.shared_namespaces(), stdin).await;
 
     let mut reason_to_stop = pin!(async {
         tokio::select! {
@@ -134,9 +134,18 @@ fn open_input(input: CommandInput) -> io::Result<OwnedFd> {
     }
 }
 
-async fn send(control: &mut UnixStream, request: &HelperRequest, stdin: OwnedFd) -> io::Result<()> {
-    let send_stdin = || os::send_descriptor(control.as_fd(), stdin.as_fd());
-    control.async_io(Interest::WRITABLE, send_stdin).await?;
+async fn send(
+    control: &mut UnixStream,
+    request: &HelperRequest,
+    shared_namespaces: Vec<BorrowedFd<'_>>,
+    stdin: OwnedFd,
+) -> io::Result<()> {
+    for descriptor in shared_namespaces.into_iter().chain([stdin.as_fd()]) {
+        let send_descriptor = || os::send_descriptor(control.as_fd(), descriptor);
+        control
+            .async_io(Interest::WRITABLE, send_descriptor)
+            .await?;
+    }
     let mut line = serde_json::to_vec(request)?;
     line.push(b'\n');
     control.write_all(&line).await

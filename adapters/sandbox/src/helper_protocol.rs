@@ -22,6 +22,9 @@ use crate::trace::PathAccessKind;
 /// The argument that makes the program act as a helper.
 pub const HELPER_FLAG: &str = "--sandbox-helper";
 
+/// A second argument, which makes the helper only create a network for several commands to share.
+pub const CREATE_NETWORK_FLAG: &str = "--create-network";
+
 /// How the command ended, or why the sandbox failed.
 pub type HelperResponse = Result<HelperReport, HelperError>;
 
@@ -86,6 +89,11 @@ pub struct HelperRequest {
     /// The loopback addresses at which the supervisor serves the command. In a private network
     /// namespace, the helper binds them.
     pub listen_addresses: Vec<SocketAddr>,
+    /// In the Landlock tier, the directory with the ports of the commands that share a loopback. In
+    /// the namespace tier, the shared namespaces come before the request as descriptors.
+    pub shared_ports: Option<OsText>,
+    /// Whether the command is to run as `nobody` instead of root.
+    pub leaves_root: bool,
     pub confinement: Confinement,
     pub is_traced: bool,
 }

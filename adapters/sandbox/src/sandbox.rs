@@ -20,6 +20,7 @@ use crate::helper_protocol::{
     Confinement, HelperReport, HelperRequest, OsText, RawTrace, ShellProgram,
 };
 use crate::network::Listeners;
+use crate::shared_loopback::SharedLoopback;
 use crate::trace::FileTrace;
 use crate::visible_paths::{MountKind, VisiblePaths};
 use crate::{confinement, os, toolchain_digests, toolchain_discovery, trace_filter};
@@ -34,6 +35,9 @@ pub struct Sandbox {
     isolation: Isolation,
     environment: Arc<Environment>,
     visible: Arc<VisiblePaths>,
+    shared_loopback: Option<SharedLoopback>,
+    /// Whether the user is root, and commands are to run as `nobody` instead.
+    leaves_root: bool,
 }
 
 impl Sandbox {
@@ -58,7 +62,29 @@ impl Sandbox {
             isolation,
             environment: environment.into(),
             visible: visible.into(),
+            shared_loopback: None,
+            leaves_root: false,
         }
+    }
+
+    /// Creates a loopback for several commands to share, and blocks while it does so. `dir` is a
+    /// path that does not exist yet, and that no command can write. The caller removes it later.
+    pub fn create_loopback(&self, dir: &Path) -> Result<SharedLoopback, SandboxError> {
+        Ok(SharedLoopback::create(&self.helper, self.isolation, dir)?)
+    }
+
+    /// Returns a sandbox whose commands use `loopback` instead of a loopback of their own.
+    #[must_use]
+    pub fn sharing(mut self, loopback: &SharedLoopback) -> Self {
+        self.shared_loopback = Some(loopback.clone());
+        self
+    }
+
+    /// Returns a sandbox whose commands run as `nobody` if the user is root.
+    #[must_use]
+    pub fn avoiding_root(mut self) -> Self {
+        self.leaves_root = rustix::process::geteuid().is_root();
+        self
     }
 
     /// Returns the tier in which commands run.
@@ -116,8 +142,13 @@ impl Sandbox {
         }
         let temporary = confinement::temporary_files(&command);
         fs::create_dir(&temporary).failed_to(format_args!("create {}", temporary.display()))?;
-        let mut listeners = Listeners::open(&mut command, self.isolation, &self.environment)
-            .failed_to("listen for the command")?;
+        let mut listeners = Listeners::open(
+            &mut command,
+            self.isolation,
+            &self.environment,
+            self.shared_loopback.clone(),
+        )
+        .failed_to("listen for the command")?;
         let disk = DiskMonitor::new(&command);
         let mut request = self.helper_request(&command, &listeners);
         request.limits.disk_bytes = disk.largest_file_bytes();
@@ -225,6 +256,12 @@ impl Sandbox {
             limits: command.limits,
             network: command.network,
             listen_addresses: listeners.addresses.clone(),
+            shared_ports: self
+                .shared_loopback
+                .as_ref()
+                .and_then(SharedLoopback::shared_ports)
+                .map(OsText::new),
+            leaves_root: self.leaves_root,
             is_traced: command.is_traced,
             confinement: match self.isolation {
                 Isolation::Namespaces => Confinement::Namespaces(confinement::mount_table(

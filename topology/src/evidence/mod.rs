@@ -86,6 +86,8 @@ pub enum CheckOutcome {
     SetupFailed,
     /// Setup needed these hosts for the manifests in this tree, and was not granted them.
     HostsRefused(Vec<String>),
+    /// One of the check's services did not become ready. The text says which one, and why.
+    ServiceFailed(String),
 }
 
 /// What a check's JUnit report contained.
@@ -286,9 +288,13 @@ impl Evidence {
         }
     }
 
-    /// Returns whether the shell reported that the command cannot be found or executed.
+    /// Returns whether a service did not start, or the shell reported that the command cannot be
+    /// found or executed.
     pub fn did_not_start(&self) -> bool {
-        matches!(self.outcome, CheckOutcome::Ran(Exit::Code(126 | 127)))
+        matches!(
+            self.outcome,
+            CheckOutcome::Ran(Exit::Code(126 | 127)) | CheckOutcome::ServiceFailed(_)
+        )
     }
 
     /// Returns whether the check ran to its end and failed, as a new test must before its fix. A
@@ -323,6 +329,7 @@ impl Evidence {
             (CheckOutcome::SetupFailed, _) => {
                 "did not run, because setup failed on the changed files".to_owned()
             }
+            (CheckOutcome::ServiceFailed(cause), _) => format!("did not run, because {cause}"),
             (CheckOutcome::HostsRefused(hosts), _) => {
                 format!(
                     "did not run, because setup needs {} in `worktree.network`",

@@ -3,7 +3,9 @@
 use futures::future::try_join_all;
 
 use super::{GateEffects, MergeError, PackageChecks};
-use crate::{CheckOverlap, Event, Evidence, Failure, FailureReason, Plan, Sample, Snapshot};
+use crate::{
+    CheckOutcome, CheckOverlap, Event, Evidence, Failure, FailureReason, Plan, Sample, Snapshot,
+};
 
 impl PackageChecks {
     /// Runs the checks, and returns the event that passes or fails the package. A check that gives
@@ -56,7 +58,10 @@ pub(super) async fn is_blameworthy<B: GateEffects>(
     {
         return Ok(false);
     }
-    if evidence.has_failure() && evidence.concurrency == CheckOverlap::Undisturbed {
+    // A service may have been too slow only because the machine was busy.
+    let needs_repeat = evidence.concurrency == CheckOverlap::Undisturbed
+        || matches!(evidence.outcome, CheckOutcome::ServiceFailed(_));
+    if evidence.has_failure() && needs_repeat {
         return Ok(effects
             .evidence(&evidence.check, tree, Sample::Second)
             .await?

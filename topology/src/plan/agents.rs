@@ -50,6 +50,13 @@ impl SettingsFile {
             let fix = "remove `turns`, `context_tokens`, `reply_tokens` and `actions`";
             return refuse("has settings that only the built-in agent takes", fix);
         }
+        if !table.services.is_empty() && matches!(driver, AgentKind::BuiltIn(_)) {
+            let fix = "list them in `services` of the checks that it runs";
+            return refuse(
+                "is the built-in agent, which runs no command that could use services",
+                fix,
+            );
+        }
         let login = table.login.as_ref().is_some_and(|login| *login.get_ref());
         let provider = match (table.preset, table.provider) {
             (None, _) if login => {

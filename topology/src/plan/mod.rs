@@ -42,14 +42,13 @@ pub use layers::SettingsLayer;
 pub(crate) use planner_draft::answer_as_file;
 pub use prompt_settings::{PromptPart, PromptSettings};
 pub use schema::plan_schema;
-pub use services::Service;
 pub use settings_file::{MAX_SOURCE_BYTES, SettingsError, SettingsFile, SettingsOrigin};
 pub use topology::Topology;
 pub use validation::LayeredPlan;
 
 use crate::{
     AgentPreset, CheckId, Grants, PackageId, PathSet, Pattern, Provider, ProviderRoute, RepoPath,
-    Secrets, Usd, WorktreeSpec,
+    Secrets, Service, Usd, WorktreeSpec,
 };
 
 /// A validated plan. Every name in it resolves, and its dependencies have no cycle.

@@ -1,16 +1,15 @@
 //! Reads `[services.NAME]` tables, and finds the services and images that a plan uses.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use indexmap::IndexMap;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use toml::Spanned;
 
 use super::toml_file::Text;
 use super::{Plan, SettingsError, SettingsFile};
-use crate::ImageReference;
+use crate::{ImageReference, Service};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
@@ -39,25 +38,6 @@ pub(super) struct ServiceTable {
     /// How long the service may take to become ready. Default: "60s".
     #[schemars(with = "Option<String>")]
     pub timeout: Option<Text>,
-}
-
-/// A server that is started afresh for each check or agent that lists it.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Service {
-    /// The service's name in the plan.
-    pub name: String,
-    /// The shell command, or `None` for the command of the service's own image.
-    pub run: Option<String>,
-    /// A TCP port that accepts connections once the service is ready.
-    pub port: Option<u16>,
-    /// A shell command that exits with 0 once the service is ready.
-    pub ready: Option<String>,
-    /// The image that the service runs in, instead of the worktrees' own.
-    pub image: Option<ImageReference>,
-    /// Environment variables for `run` and `ready`.
-    pub env: BTreeMap<String, String>,
-    /// How long the service may take to become ready.
-    pub timeout_ms: u64,
 }
 
 impl SettingsFile {

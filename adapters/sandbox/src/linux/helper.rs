@@ -14,12 +14,12 @@ use rustix::thread::{CapabilitySet, CapabilitySets};
 use super::broker::SyscallBroker;
 use super::process_tree::ProcessTree;
 use super::tracer::Tracer;
-use super::{fd_passing, landlock, namespaces, probe, rootfs, seccomp, sys};
+use super::{fd_passing, landlock, namespaces, probe, rootfs, seccomp, sys, unprivileged_user};
 use crate::command::Network;
 use crate::error::IoContext;
 use crate::helper_protocol::{
-    Confinement, HELPER_FLAG, HelperError, HelperReport, HelperRequest, HelperResponse,
-    LandlockRules, MountTable,
+    CREATE_NETWORK_FLAG, Confinement, HELPER_FLAG, HelperError, HelperReport, HelperRequest,
+    HelperResponse, LandlockRules, MountTable,
 };
 
 /// Acts as the sandbox's helper if this process was started as one, and then never returns.
@@ -31,14 +31,22 @@ pub fn run_helper_if_asked() {
         return;
     }
     let sent = match arguments.next() {
+        Some(flag) if flag == CREATE_NETWORK_FLAG => control_socket().and_then(|control| {
+            let created = namespaces::create_shared_network(&control);
+            send_response(&control, &created.map_err(HelperError::from))
+        }),
         Some(dir) => send_response(io::stdout(), &probe::try_namespaces(dir.as_ref())),
-        None => sys::close_inherited().and_then(|()| {
-            let control = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+        None => control_socket().and_then(|control| {
             let response: HelperResponse = run(&control).map_err(HelperError::from);
             send_response(&control, &response)
         }),
     };
     std::process::exit(sent.is_err().into())
+}
+
+fn control_socket() -> io::Result<UnixStream> {
+    sys::close_inherited()?;
+    Ok(io::stdin().as_fd().try_clone_to_owned()?.into())
 }
 
 fn send_response(mut writer: impl Write, response: &impl serde::Serialize) -> io::Result<()> {
@@ -48,7 +56,12 @@ fn send_response(mut writer: impl Write, response: &impl serde::Serialize) -> io
 fn run(control: &UnixStream) -> io::Result<HelperReport> {
     sys::reset_signals();
     let mut first_bytes = Vec::new();
-    let stdin = fd_passing::receive(control.as_fd(), &mut first_bytes)?.pop();
+    let mut descriptors = Vec::new();
+    while first_bytes.trim_ascii().is_empty() {
+        descriptors.extend(fd_passing::receive(control.as_fd(), &mut first_bytes)?);
+    }
+    // The input comes last. Any descriptors before it are the namespaces of a shared loopback.
+    let stdin = descriptors.pop();
     let stdin = stdin.ok_or_else(|| io::Error::other("the request came without an input"))?;
     let mut reader = io::BufReader::new(first_bytes.as_slice().chain(control));
     let mut line = Vec::new();
@@ -73,10 +86,15 @@ fn run(control: &UnixStream) -> io::Result<HelperReport> {
     lower_limit(Resource::Fsize, request.limits.disk_bytes)?;
     lower_limit(Resource::Core, 0)?;
     let processes = match &request.confinement {
-        Confinement::Namespaces(mounts) => start_in_namespaces(shell, mounts, &request, control)?,
+        Confinement::Namespaces(mounts) => {
+            start_in_namespaces(shell, mounts, descriptors, &request, control)?
+        }
         Confinement::Landlock(rules) => start_under_landlock(shell, rules, &request, terminal)?,
         Confinement::None => {
             adopt_descendants(&mut shell)?;
+            if request.leaves_root {
+                drop_privileges(leave_root_if_asked(&request))?;
+            }
             start(shell, &request)?
         }
     };
@@ -101,18 +119,27 @@ fn shell_command(request: &HelperRequest, stdin: OwnedFd) -> Command {
 fn start_in_namespaces(
     shell: Command,
     mounts: &MountTable,
+    shared_namespaces: Vec<OwnedFd>,
     request: &HelperRequest,
     control: &UnixStream,
 ) -> io::Result<ProcessTree> {
-    namespaces::enter(request.network)?;
+    let has_own_network = request.network == Network::Granted && shared_namespaces.is_empty();
+    namespaces::join(shared_namespaces)?;
+    namespaces::enter(has_own_network)?;
     if request.network == Network::Granted {
         namespaces::bind_listeners(&request.listen_addresses, control)?;
     }
     // The kernel counts processes within the user namespace. This limit holds back a burst of forks
     // until the helper next counts the processes itself.
     lower_limit(Resource::Nproc, request.limits.processes.saturating_mul(2))?;
+    let own_proc = request
+        .leaves_root
+        .then(|| std::fs::File::open("/proc/self"));
     let tmpfs = rootfs::enter(mounts, request.limits.memory_bytes)?;
-    drop_privileges()?;
+    if let Some(own_proc) = own_proc {
+        unprivileged_user::switch_in_namespace(own_proc?)?;
+    }
+    drop_privileges(CapabilitySet::empty())?;
     if request.network == Network::Everything {
         landlock::hide_abstract_sockets()?;
     }
@@ -140,7 +167,7 @@ fn start_under_landlock(
     let mut ruleset = Some(landlock::ruleset(rules, terminal)?);
     let filter = seccomp::for_landlock(request.network, landlock::has_scopes());
     let broker = SyscallBroker::new(rules, request)?;
-    drop_privileges()?;
+    drop_privileges(leave_root_if_asked(request))?;
     let (ours, theirs) = UnixStream::pair()?;
     sys::before_exec(&mut shell, move || {
         if let Some(ruleset) = ruleset.take() {
@@ -181,17 +208,29 @@ fn adopt_descendants(shell: &mut Command) -> io::Result<()> {
     Ok(())
 }
 
-fn drop_privileges() -> io::Result<()> {
-    let none = CapabilitySet::empty();
+/// Returns the capabilities that the command has to keep.
+fn leave_root_if_asked(request: &HelperRequest) -> CapabilitySet {
+    if request.leaves_root {
+        unprivileged_user::switch_on_host()
+    } else {
+        CapabilitySet::empty()
+    }
+}
+
+/// Gives up every capability except `kept`, which the command inherits.
+fn drop_privileges(kept: CapabilitySet) -> io::Result<()> {
     rustix::thread::set_no_new_privs(true)?;
     rustix::thread::set_capabilities(
         None,
         CapabilitySets {
-            effective: none,
-            permitted: none,
-            inheritable: none,
+            effective: kept,
+            permitted: kept,
+            inheritable: kept,
         },
     )?;
+    for capability in kept {
+        rustix::thread::configure_capability_in_ambient_set(capability, true)?;
+    }
     // The command runs as the same user, and must not reach the helper's memory or descriptors.
     Ok(rustix::process::set_dumpable_behavior(
         DumpableBehavior::NotDumpable,

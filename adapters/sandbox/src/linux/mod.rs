@@ -12,12 +12,15 @@ mod process_tree;
 mod procfs;
 mod rootfs;
 mod seccomp;
+mod shared_ports;
+mod socket_tables;
 mod sockets;
 mod suspended_call;
 #[allow(unsafe_code)]
 mod sys;
 mod traced_calls;
 mod tracer;
+mod unprivileged_user;
 
 use std::io;
 use std::path::PathBuf;
@@ -27,6 +30,8 @@ use ropewalk_types::Exit;
 pub use self::fd_passing::{receive as receive_with_descriptors, send as send_descriptor};
 pub use self::helper::run_helper_if_asked;
 pub use self::probe::probe;
+pub use self::shared_ports::SharedPorts;
+pub use self::socket_tables::{listeners_in, listeners_on};
 pub use self::sys::return_freed_memory;
 
 /// The directories that every command may read.

@@ -9,7 +9,6 @@ use serde::{Deserialize, Serialize};
 
 use super::mounts::{self, UpperLayer};
 use super::{landlock, namespaces, rootfs, seccomp, sys};
-use crate::command::Network;
 use crate::error::IoContext;
 use crate::helper_protocol::HELPER_FLAG;
 use crate::support::{FeatureCheck, MissingFeature, SandboxSupport};
@@ -122,7 +121,7 @@ fn probe_in_helper(helper: &Path, state_dir: &Path) -> Result<(), ProbeFailure> 
 /// Tries each step that the namespace tier needs. This runs in the helper, and `dir` is empty.
 pub fn try_namespaces(dir: &Path) -> Result<(), ProbeFailure> {
     let enter = || {
-        namespaces::enter(Network::Granted)?;
+        namespaces::enter(true)?;
         mounts::prepare()?;
         mounts::read_only(mounts::tree_at(dir)?)?;
         rootfs::mount_proc(&mounts::open("/proc".as_ref())?)?;

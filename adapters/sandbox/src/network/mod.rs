@@ -7,7 +7,7 @@ mod upstream;
 use std::ffi::OsString;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::os::fd::OwnedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,6 +20,7 @@ use self::proxy::Proxy;
 use self::upstream::UpstreamSettings;
 use crate::command::{LoopbackService, Network, SandboxCommand, ToolchainWrites};
 use crate::environment::{Environment, PROXIES, PROXY_EXCEPTIONS};
+use crate::shared_loopback::SharedLoopback;
 
 /// In a private network namespace, ports are assigned downward from this one. It is above the range
 /// from which the kernel assigns ports.
@@ -49,6 +50,7 @@ pub struct Listeners {
     /// The handlers whose sockets the helper has yet to bind, in the order of `addresses`.
     unbound: Vec<Handler>,
     proxy: Option<Arc<Proxy>>,
+    shared_loopback: Option<SharedLoopback>,
     tasks: JoinSet<()>,
 }
 
@@ -58,8 +60,12 @@ impl Listeners {
         command: &mut SandboxCommand,
         isolation: Isolation,
         environment: &Environment,
+        shared_loopback: Option<SharedLoopback>,
     ) -> io::Result<Self> {
-        let mut listeners = Self::default();
+        let mut listeners = Self {
+            shared_loopback,
+            ..Self::default()
+        };
         let is_restricted = command.network == Network::Granted && isolation != Isolation::None;
         let has_own_loopback = is_restricted && isolation == Isolation::Namespaces;
         let hosts = if is_restricted {
@@ -70,6 +76,7 @@ impl Listeners {
         for host in hosts {
             if let Some(address) = loopback_address(host)
                 && !listeners.addresses.contains(&address)
+                && !listeners.is_served_by_another_command(address.port())
             {
                 listeners.addresses.push(address);
                 if has_own_loopback {
@@ -102,7 +109,10 @@ impl Listeners {
     fn add_proxy(&mut self, proxy: Arc<Proxy>, has_own_loopback: bool) -> io::Result<()> {
         self.proxy = Some(proxy.clone());
         let address = if has_own_loopback {
-            let is_free = |port: &u16| self.addresses.iter().all(|taken| taken.port() != *port);
+            let is_free = |port: &u16| {
+                self.addresses.iter().all(|taken| taken.port() != *port)
+                    && !self.is_served_by_another_command(*port)
+            };
             let port = (1..=HIGHEST_PRIVATE_PORT)
                 .rev()
                 .find(is_free)
@@ -120,6 +130,17 @@ impl Listeners {
         self.set_variables(PROXY_EXCEPTIONS, "localhost,127.0.0.1,::1");
         self.set_variables(&["NODE_USE_ENV_PROXY"], "1");
         Ok(())
+    }
+
+    fn is_served_by_another_command(&self, port: u16) -> bool {
+        let shared = self.shared_loopback.as_ref();
+        shared.is_some_and(|loopback| loopback.is_listening(port))
+    }
+
+    /// Returns the namespaces that the helper has to join before it binds anything.
+    pub fn shared_namespaces(&self) -> Vec<BorrowedFd<'_>> {
+        let shared = self.shared_loopback.as_ref();
+        shared.map(SharedLoopback::namespaces).unwrap_or_default()
     }
 
     fn set_variables(&mut self, names: &[&str], value: &str) {
