@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ropewalk_topology::{
-    Check, Digest, Exit, Grants, MAX_REPORT_BYTES, PathSet, Pattern, RedactedOutput, Secrets,
+    Check, Digest, Exit, Grants, Item, MAX_REPORT_BYTES, PathSet, Pattern, RedactedOutput, Secrets,
     TestResults, TestSummary,
 };
 use ropewalk_worktrees::{CommandInput, Shell, Worktree, WorktreeCommand};
@@ -74,6 +74,7 @@ impl CheckExecutor<'_> {
         check: &Check,
         worktree: &Worktree,
     ) -> Result<CheckExecution, Abort> {
+        env.extend(check.item.as_ref().map(Item::variable));
         if check.junit.is_some() {
             env.push((JEST_REPORT_LOAD_ERRORS.to_owned(), "true".to_owned()));
         }

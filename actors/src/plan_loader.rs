@@ -157,6 +157,7 @@ impl<'a> PlanLoader<'a> {
             trial: None,
             bundle: bundle.map(Bundle::id),
             canary_assignment: None,
+            sample: Vec::new(),
             memory: bundle.map(|bundle| bundle.lessons.clone()),
             derivation: None,
             has_uncommitted_base: false,

@@ -68,7 +68,7 @@ async fn warn_of_broken_checks(context: &Context) {
         context,
         role: &Role::Lead,
     };
-    for (id, check) in &plan.checks {
+    for (id, check) in plan.distinct_checks() {
         if check.written_by.is_some() || check.expect == Expect::FailToPass {
             continue;
         }

@@ -67,9 +67,9 @@ pub use prompts::{ConflictDiffs, LastAttempt};
 pub use report::{CandidatesReport, CheckReport, PackageReport, Report, TestCounts};
 pub use review::ReviewOpinion;
 pub use run::{
-    Approval, ApprovalError, Attempt, DerivationError, IllegalEvent, LeadAction, LimitsChange,
-    PackagePhase, PackageState, PackageStatus, Run, SessionOutcome, Steering, SteeringError,
-    StopReason, TransitionError, WorkerAction,
+    Approval, ApprovalError, Attempt, CostEstimate, DerivationError, IllegalEvent, LeadAction,
+    LimitsChange, PackagePhase, PackageState, PackageStatus, Run, SampleError, SessionOutcome,
+    Steering, SteeringError, StopReason, TransitionError, WorkerAction,
 };
 pub use saved_conversation::SavedConversation;
 pub use trial::{ExperimentId, ResolvedBases, Trial, TrialSlot};

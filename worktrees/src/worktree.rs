@@ -165,6 +165,21 @@ impl Worktree {
 
     /// Runs a command in the sandbox, and records how it ended for [`Self::last_exit`].
     pub async fn run(&self, request: WorktreeCommand<'_>) -> Result<Exit> {
+        let protected = self.0.work_dirs.context.read_only.clone();
+        self.run_with_read_only(request, protected).await
+    }
+
+    /// Like [`Self::run`], but the command can write to this worktree's copies of protected files.
+    /// The caller must not keep such edits.
+    pub async fn run_unprotected(&self, request: WorktreeCommand<'_>) -> Result<Exit> {
+        self.run_with_read_only(request, Vec::new()).await
+    }
+
+    async fn run_with_read_only(
+        &self,
+        request: WorktreeCommand<'_>,
+        read_only: Vec<RepoPath>,
+    ) -> Result<Exit> {
         let context = &self.0.work_dirs.context;
         let script = request.script.to_owned();
         let home_files = request.home_files;
@@ -186,7 +201,7 @@ impl Worktree {
         command.stdin = request.stdin;
         command.timeout = request.timeout;
         command.grants = request.grants.clone();
-        command.protect = context.read_only.clone();
+        command.protect = read_only;
         command.service = request.service;
         command.is_blamed_for_full_disk = !self.0.writes.is_empty();
 

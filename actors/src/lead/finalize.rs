@@ -1,6 +1,6 @@
 //! Ends a run: records its verdict, publishes its branch, and cleans up.
 
-use ropewalk_topology::{Event, Role, Run, Verified, text};
+use ropewalk_topology::{CommitId, Event, Role, Run, Snapshot, Verified, text};
 
 use crate::context::Context;
 use crate::error::Error;
@@ -81,16 +81,22 @@ async fn report_notable_additions(context: &Context) -> Result<(), Error> {
     )
 }
 
-/// Creates the run's branch at the very commit that the checks ran on. The branch's name is durable
-/// before the branch exists, so a resumed run uses the same name.
+/// Creates the run's branch at the very commit that the checks ran on, or at its signed copy. The
+/// branch's name and commit are durable before the branch exists, so a resumed run uses the same.
 async fn publish_branch(context: &Context, verified: Verified) -> Result<(), Error> {
     let journal = &context.journal;
+    let mut commit = verified.result().commit.clone();
     let branch = match journal.read(|run| run.branch().map(str::to_owned)) {
         Some(branch) => branch,
         None => {
             let branch = journal.read(Run::branch_name);
+            let signed = sign(context, &commit).await?;
+            if let Some(signed) = &signed {
+                commit = signed.commit.clone();
+            }
             let started = Event::PublishStarted {
                 branch: branch.clone(),
+                signed,
             };
             journal.record(&Role::Lead, started)?;
             branch
@@ -99,8 +105,23 @@ async fn publish_branch(context: &Context, verified: Verified) -> Result<(), Err
     journal.sync().await?;
     let base = context.base.commit.clone();
     context
-        .git(move |git| git.create_branch(&branch, &verified.result().commit, &base))
+        .git(move |git| git.create_branch(&branch, &commit, &base))
         .await
+}
+
+/// Signs the commits that this run adds, if git's settings say so. This happens only now, and
+/// outside any sandbox, so that the user's key signs nothing but verified work.
+async fn sign(context: &Context, result: &CommitId) -> Result<Option<Snapshot>, Error> {
+    let journal = &context.journal;
+    let onto = journal.read(|run| run.starting_point().commit.clone());
+    let tip = result.clone();
+    let signed = context
+        .git(move |git| git.sign_commits(&onto, &tip))
+        .await?;
+    if let Some(signed) = &signed {
+        journal.share_commit("signed", &signed.commit);
+    }
+    Ok(signed)
 }
 
 async fn wait_for_background_tasks(context: &Context) {

@@ -8,7 +8,7 @@ mod planner;
 mod routing;
 
 use ropewalk_topology::{
-    Agent, AgentOutcome, CommitId, Digest, Event, PathSet, Role, Run, prompts, text,
+    Agent, AgentOutcome, CommitId, Digest, Event, Item, PathSet, Role, Run, prompts, text,
 };
 use ropewalk_worktrees::{ActiveInstant, Worktree};
 
@@ -191,6 +191,9 @@ impl ReadOnlyAgent<'_> {
         let mut variables = Vec::new();
         if let Some(package) = self.role.package() {
             variables.push(("ROPEWALK_PACKAGE".to_owned(), package.to_string()));
+            let plan = self.context.plan();
+            let item = plan.packages[package].item.as_ref();
+            variables.extend(item.map(|item| Item::variable(&item.path)));
         }
         // The name of a role that belongs to a package starts with that package and a slash.
         let full_name = self.role.to_string();

@@ -72,4 +72,16 @@ impl Assignment {
         };
         Ok(Self::new(claim, StartMode::New(validated), repository))
     }
+
+    /// Makes a new run try only `size` items of each package with `each`, and then halt with an
+    /// estimate of what the others will cost.
+    pub fn with_sample(mut self, size: usize) -> Result<Self, Error> {
+        let StartMode::New(validated) = &mut self.start else {
+            return Err(Error::bug("only a new run can take a sample"));
+        };
+        let sample = validated.plan.choose_sample(size);
+        validated.sample =
+            sample.map_err(|error| Error::refused(error, "run it without `--sample`"))?;
+        Ok(self)
+    }
 }

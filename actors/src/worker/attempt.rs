@@ -1,7 +1,8 @@
 //! Runs one attempt at a package, or recovers an attempt that a dead worker left open.
 
 use ropewalk_topology::{
-    Agent, AgentOutcome, Attempt, CaptureResult, CommitId, Event, LastAttempt, PathSet, Role, text,
+    Agent, AgentOutcome, Attempt, CaptureResult, CommitId, Event, Item, LastAttempt, PathSet, Role,
+    text,
 };
 use ropewalk_worktrees::{ActiveInstant, SetupCause, Worktree};
 use tracing::{Instrument, Span};
@@ -213,6 +214,7 @@ impl PackageSession {
             return Err(Abort::Stopped);
         }
         let capture = self.capture_snapshot(attempt, result.files.take()).await?;
+        let capture = self.finish_capture(capture, &result).await?;
         self.record_end(result, capture)
     }
 
@@ -223,6 +225,7 @@ impl PackageSession {
         result: AgentResult,
     ) -> Result<(), Abort> {
         let capture = self.capture_worktree(attempt, &worktree).await?;
+        let capture = self.finish_capture(capture, &result).await?;
         self.record_end(result, capture)?;
         self.context.discard_when_durable(worktree);
         Ok(())
@@ -251,7 +254,9 @@ impl PackageSession {
             edits_kept,
         };
         let prompt = self.read(|run| run.worker_prompt(&self.role, &self.package, &last_attempt));
-        Ok(self.context.redact(&prompt))
+        Ok(self
+            .context
+            .redact(&(prompt + &self.subject_request().await?)))
     }
 
     /// A reviser is told about the review, and not about failures that the package has overcome.
@@ -269,7 +274,7 @@ impl PackageSession {
     }
 
     /// The environment variables that tell an agent which attempt it is making.
-    fn agent_variables(&self) -> Vec<(String, String)> {
+    pub fn agent_variables(&self) -> Vec<(String, String)> {
         let mut attempt = self.read(|run| run.package_state(&self.package).attempt_number());
         if matches!(self.role, Role::Reviser(_)) {
             attempt += 1;
@@ -278,11 +283,15 @@ impl PackageSession {
             Role::Candidate(_, number) => number,
             _ => 1,
         };
-        vec![
+        let mut variables = vec![
             ("ROPEWALK_PACKAGE".to_owned(), self.package.to_string()),
             ("ROPEWALK_ATTEMPT".to_owned(), attempt.to_string()),
             ("ROPEWALK_CANDIDATE".to_owned(), candidate.to_string()),
-        ]
+        ];
+        let plan = self.context.plan();
+        let item = plan.packages[&self.package].item.as_ref();
+        variables.extend(item.map(|item| Item::variable(&item.path)));
+        variables
     }
 
     fn agent(&self) -> Agent {

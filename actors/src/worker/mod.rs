@@ -8,6 +8,8 @@ mod attempt;
 mod candidate;
 mod capture;
 mod conflict;
+mod final_commit;
+mod formatting;
 
 use std::collections::HashSet;
 use std::sync::Arc;

@@ -63,6 +63,17 @@ impl Repository {
         Ok(self.objects.is_pending(id) || self.objects.is_stored(id)?)
     }
 
+    /// Creates a child of `parent` that has exactly the files of the commit `files`.
+    pub fn commit_files_of(
+        &self,
+        files: &CommitId,
+        parent: &CommitId,
+        message: &str,
+        time: CommitTime,
+    ) -> Result<Snapshot> {
+        self.add_commit(self.tree_of(files)?, parent, message, time)
+    }
+
     pub(crate) fn tree_of(&self, commit: &CommitId) -> Result<Oid> {
         match self.header(commit, "tree ")? {
             Some(tree) => self.objects.parse_id(&tree),

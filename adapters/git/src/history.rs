@@ -47,6 +47,22 @@ impl Repository {
         Ok(log.split_terminator('\0').filter_map(parse).collect())
     }
 
+    /// Returns the subjects of up to `max_commits` commits, from `commit` along its first parents.
+    /// The list ends early where the history of a shallow clone ends.
+    pub fn recent_subjects(&self, commit: &CommitId, max_commits: usize) -> Result<Vec<String>> {
+        let mut subjects = Vec::new();
+        let mut next = Some(commit.clone());
+        while subjects.len() < max_commits
+            && let Some(commit) = next
+            && self.has_commit(&commit)?
+        {
+            let message = self.message_of(&commit)?;
+            subjects.push(message.lines().next().unwrap_or_default().to_owned());
+            next = self.parent_of(&commit)?;
+        }
+        Ok(subjects)
+    }
+
     /// Returns the paths that each of the latest commits changed, newest first, following first
     /// parents.
     ///

@@ -38,6 +38,7 @@ mod pack_transfer;
 mod patch;
 mod remote;
 mod run_refs;
+mod signing;
 mod submodule;
 mod tree_query;
 mod user_checkout;

@@ -161,7 +161,10 @@ pub fn describe_event(run: &Run, event: &Event) -> String {
         Event::ConversationInherited { .. } => {
             "continues its conversation from an earlier run".to_owned()
         }
-        Event::PublishStarted { branch } => format!("publishing {branch}"),
+        Event::PublishStarted { branch, signed } => match signed {
+            Some(signed) => format!("publishing {branch}, signed as {:.10}", signed.commit),
+            None => format!("publishing {branch}"),
+        },
         Event::RunFinished => "finished".to_owned(),
 
         Event::AttemptStarted { start, .. } => format!("attempt started on {start:.10}"),

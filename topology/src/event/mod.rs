@@ -63,6 +63,9 @@ pub struct ValidatedRun {
     /// every approved lesson.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub memory: Option<Vec<LessonId>>,
+    /// The packages that are tried first, after which the run halts with an estimate of its cost.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sample: Vec<PackageId>,
     /// What the run takes over from an earlier run, if it is a revision or a rebase.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub derivation: Option<Arc<Derivation>>,
@@ -171,6 +174,9 @@ pub enum Event {
     PublishStarted {
         /// The name of the branch.
         branch: String,
+        /// The signed copy of the merged work, which has the same tree and takes its place.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        signed: Option<Snapshot>,
     },
     /// The verdict is final, unless the user amends the run.
     RunFinished,

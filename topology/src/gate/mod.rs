@@ -113,6 +113,9 @@ impl<B: GateEffects> MergeGate<'_, B> {
         {
             return Err(Interruption::Conflict(conflict));
         }
+        if let Some(halt) = run.halt_after_sample() {
+            return Ok(halt);
+        }
         let passed = run.packages_where(PackageState::has_passed);
         if passed.is_clear() {
             return Ok(Event::GateClosed { merged: None });
@@ -129,13 +132,19 @@ impl<B: GateEffects> MergeGate<'_, B> {
             });
         }
 
+        // A package's own check says nothing about a result that lacks the package's change.
+        let is_merged = |owner: &PackageId| run.package_state(owner).has_passed();
+        let due = checks
+            .iter()
+            .filter(|(_, check)| check.owner.as_ref().is_none_or(is_merged))
+            .map(|(id, _)| id);
         // The evaluator compares a JUnit report with the one at base.
         let with_report = checks
             .iter()
             .filter(|(_, check)| check.junit.is_some())
             .map(|(id, _)| id);
         let (after, before, _) = futures::try_join!(
-            self.evidence(checks.keys(), &result),
+            self.evidence(due, &result),
             self.evidence_before_fixes(&passed, &result),
             self.evidence(with_report, run.base()),
         )?;

@@ -1,5 +1,6 @@
 //! Builds the prompt for each kind of session.
 
+mod commit_subject;
 mod continuation;
 mod judge;
 mod manager;
@@ -10,6 +11,7 @@ mod worker;
 
 use std::fmt::Write;
 
+pub use commit_subject::subject_request;
 pub use continuation::{Continuation, ConversationPlan};
 pub use planner::RepositoryMap;
 pub use worker::{ConflictDiffs, LastAttempt};

@@ -22,6 +22,9 @@ package.json literally if they must change.
 - Give a change of behaviour a `fail-to-pass` check. Its test is a package of its own, named in \
 `written_by`, and the package that makes the change lists the check. The test must fail without \
 the change.
+- If many files need the same change, and each can be changed alone, write one package with \
+`each`, as in the last example. It becomes one package for each matching file, or for each folder \
+if the pattern ends in /. Make `containing` match only files that still need the change.
 - The project's checks always run. You can add checks, and can grant nothing: there is no \
 network in a check.";
 
@@ -46,6 +49,15 @@ checks = ["new-behaviour"]
 id = "tests"
 task = "Write the test"
 writes = ["tests/new_file"]
+
+[[packages]]   # only for the same change in many files
+id = "port"
+each = ["folder/**/*.ext"]   # `writes` is the matching file, unless you set it
+containing = 'a regular expression'
+task = "What to do to {path}, in full"
+message = "The commit subject for {path}"
+check = 'a shell command that checks the file "$ROPEWALK_ITEM"'
+optional = false   # true lets the run go on without the files that fail
 ```"#;
 
 /// What the planner is told about the repository.

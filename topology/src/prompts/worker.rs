@@ -192,7 +192,11 @@ impl Run {
     fn checks_section(&self, id: &PackageId) -> String {
         let due = self.checks_for(id);
         let mut lines = String::new();
-        for (name, check) in self.plan().checks.iter().filter(|(_, check)| !check.hidden) {
+        for (name, check) in &self.plan().checks {
+            let is_of_other_package = check.owner.is_some() && !due.contains(name);
+            if check.hidden || is_of_other_package {
+                continue;
+            }
             let role = match &check.written_by {
                 Some(writer) if writer == id && check.expect == Expect::FailToPass => {
                     "runs the test that you write, which must fail without the fix and pass with it"
@@ -210,6 +214,9 @@ impl Run {
                 ""
             };
             _ = writeln!(lines, "{name} {role}{leniency}: {}", check.run);
+            if let Some(item) = &check.item {
+                _ = writeln!(lines, "  where $ROPEWALK_ITEM is {item:?}");
+            }
         }
         lines
     }

@@ -5,7 +5,7 @@ use super::error::{TransitionError, require};
 use crate::merge::MergedResult;
 use crate::{
     Check, CheckId, CheckStatus, Digest, Evaluation, Evidence, Expect, ReviewOpinion, Sample,
-    Verdict,
+    Snapshot, Verdict,
 };
 
 /// What has happened since the merge gate closed. The fields are filled in this order.
@@ -20,7 +20,8 @@ pub(crate) struct Closing {
 }
 
 impl Run {
-    /// Returns the merged work of the packages that passed, once the gate has closed.
+    /// Returns the merged work of the packages that passed, once the gate has closed. If its commits
+    /// have been signed, this is the signed copy.
     pub fn merged(&self) -> Option<&MergedResult> {
         self.closing.as_ref()?.merged.as_ref()
     }
@@ -110,12 +111,24 @@ impl Run {
         Ok(())
     }
 
-    pub(super) fn start_publishing(&mut self, branch: &str) -> Result<(), TransitionError> {
+    pub(super) fn start_publishing(
+        &mut self,
+        branch: &str,
+        signed: Option<&Snapshot>,
+    ) -> Result<(), TransitionError> {
         require(
             self.needs_branch() && self.branch().is_none(),
             TransitionError::BranchMismatch,
         )?;
-        self.closing_mut()?.branch = Some(branch.to_owned());
+        let closing = self.closing_mut()?;
+        if let Some((merged, signed)) = closing.merged.as_mut().zip(signed) {
+            require(
+                signed.tree == merged.result.tree,
+                TransitionError::WrongMerge,
+            )?;
+            merged.result = signed.clone();
+        }
+        closing.branch = Some(branch.to_owned());
         Ok(())
     }
 
@@ -126,6 +139,7 @@ impl Run {
             TransitionError::BranchMismatch,
         )?;
         self.closing_mut()?.finished = true;
+        self.close_ended_sample();
         self.settle_open_calls();
         Ok(())
     }

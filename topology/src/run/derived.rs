@@ -148,6 +148,7 @@ impl Run {
         ValidatedRun {
             plan: Arc::new(plan),
             canary_assignment: None,
+            sample: Vec::new(),
             derivation: Some(Arc::new(derivation)),
             ..self.validated.clone()
         }

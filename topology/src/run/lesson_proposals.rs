@@ -257,6 +257,8 @@ impl Run {
         self.plan().packages[package]
             .checks
             .iter()
+            // A command that needs `$ROPEWALK_ITEM` is of no use in another run.
+            .filter(|id| self.plan().checks[*id].item.is_none())
             .filter_map(draft)
             .collect()
     }

@@ -2,6 +2,7 @@
 
 mod amendments;
 mod candidates;
+mod commit_message;
 mod completion;
 mod conversations;
 mod derived;
@@ -16,6 +17,7 @@ mod policy;
 mod recheck;
 mod reducer;
 mod retries;
+mod sample;
 mod saved_conversations;
 mod schedule;
 mod sessions;
@@ -29,9 +31,11 @@ use std::sync::Arc;
 use fixedbitset::FixedBitSet;
 
 pub use amendments::{Approval, ApprovalError, LimitsChange};
+pub(crate) use commit_message::SUBJECT_PREFIX;
 pub use derived::DerivationError;
 pub use error::{IllegalEvent, TransitionError};
 pub use package_state::{Attempt, PackagePhase, PackageState};
+pub use sample::{CostEstimate, SampleError};
 pub use schedule::{LeadAction, PackageChecks, WorkerAction};
 pub use status::{PackageStatus, SessionOutcome};
 pub use steering::{Steering, SteeringError};
@@ -40,6 +44,7 @@ use self::completion::Closing;
 use self::lesson_proposals::LessonTracker;
 use self::package_state::candidate_index;
 use self::plan_changes::ManagerState;
+use self::sample::OpenSample;
 use self::sessions::Session;
 use crate::agent::Conversation;
 use crate::evidence::CheckCache;
@@ -48,7 +53,7 @@ use crate::lessons::LessonId;
 use crate::{
     Allowlist, BundleId, CanaryAssignment, CanaryObservation, Cost, Digest, Isolation, Limits,
     PackageId, Plan, ReviewOpinion, Role, RunId, SavedConversation, Snapshot, TreeId, Trial,
-    ValidatedRun, text,
+    ValidatedRun,
 };
 
 /// The state of a run after some prefix of its log.
@@ -78,6 +83,8 @@ pub struct Run {
     notices: Vec<String>,
     incident: Option<String>,
     stop_reason: Option<StopReason>,
+    /// `None` unless only the packages of the run's sample may start.
+    sample: Option<OpenSample>,
     manager: ManagerState,
     /// Whether the plan was drafted in the latest epoch.
     has_just_drafted: bool,
@@ -120,6 +127,7 @@ impl Run {
             graph: validated.plan.graph()?,
             packages: vec![PackageState::default(); validated.plan.packages.len()],
             lesson_tracker: LessonTracker::new(&validated.plan),
+            sample: OpenSample::new(&validated.plan, &validated.sample),
             validated,
             evidence: CheckCache::default(),
             check_runs: 0,
@@ -310,21 +318,6 @@ impl Run {
             name.push('-');
         }
         format!("ropewalk/{name}{}", self.id.short())
-    }
-
-    /// Returns the message of the commit that holds a package's change.
-    pub fn commit_message(&self, id: &PackageId) -> String {
-        let task = self.plan().packages[id].task.trim().replace('\0', "");
-        let subject = match text::first_line(&task, 60) {
-            headline if headline.is_empty() => id.to_string(),
-            headline => format!("{id}: {headline}"),
-        };
-        let body = if subject.ends_with(&task) {
-            String::new()
-        } else {
-            format!("{task}\n\n")
-        };
-        format!("{subject}\n\n{body}Ropewalk-Run: {}\n", self.id)
     }
 
     /// Returns the current dependency graph.

@@ -118,6 +118,9 @@ impl Run {
             }
             Event::RunHalted { cause, output } => {
                 require(self.evaluation().is_none(), TransitionError::VerdictGiven)?;
+                if *role == Role::MergeGate {
+                    self.note_halt_by_gate();
+                }
                 self.stop_reason.get_or_insert(StopReason::Halted {
                     cause: cause.clone(),
                     output: *output,
@@ -248,9 +251,9 @@ impl Run {
                 only(Role::Evaluator)?;
                 self.add_evaluation(evaluation)?;
             }
-            Event::PublishStarted { branch } => {
+            Event::PublishStarted { branch, signed } => {
                 only(Role::Lead)?;
-                self.start_publishing(branch)?;
+                self.start_publishing(branch, signed.as_ref())?;
             }
             Event::RunFinished => {
                 only(Role::Lead)?;

@@ -214,7 +214,8 @@ impl Run {
     }
 
     /// Returns the checks that an attempt has to pass: the package's own, its ancestors' and the
-    /// check that sent the package back.
+    /// check that sent the package back. An ancestor's check of its item is included only if the
+    /// package has changed that item, and is otherwise left to the gate.
     pub(crate) fn checks_for(&self, package: &PackageId) -> Vec<CheckId> {
         let plan = self.plan();
         let index = plan.index_of(package);
@@ -228,11 +229,24 @@ impl Run {
             .chain(sent_back_by)
             .chain(self.checks_of_revised_result())
             .collect();
-        plan.checks
-            .keys()
-            .filter(|id| listed.contains(id) && self.applies_to(id, package))
+        // Otherwise a package that needs many items would run the check of every one of them.
+        let is_concerned = |id: &CheckId| {
+            let check = &plan.checks[id];
+            let mut changed = self.packages[index].changed_paths();
+            check.item.as_ref().is_none_or(|item| {
+                check.owner.as_ref() == Some(package)
+                    || sent_back_by == Some(id)
+                    || changed.any(|changed| changed.path.is_within(item))
+            })
+        };
+        let mut checks: Vec<CheckId> = listed
+            .into_iter()
+            .filter(|id| plan.checks.contains_key(*id))
+            .filter(|id| is_concerned(id) && self.applies_to(id, package))
             .cloned()
-            .collect()
+            .collect();
+        checks.sort_by_key(|id| plan.checks.get_index_of(id));
+        checks
     }
 
     /// Returns the checks that every package of a revision has to keep green. A check that other
@@ -336,6 +350,7 @@ impl Run {
             PackagePhase::Reviewing => state.is_active() || !self.is_stopped(state),
             PackagePhase::Waiting => {
                 !self.is_out_of_budget()
+                    && !self.is_outside_sample(index)
                     && !self.awaits_call(state)
                     && !self.is_exhausted(index)
                     && is_clear()

@@ -77,6 +77,7 @@ impl Simulator {
         let plan = Arc::new(validate(plan));
         let base = objects.store(Tree::new());
         let validated = ValidatedRun {
+            sample: Vec::new(),
             plan,
             base,
             checkout: "/project".into(),
@@ -352,6 +353,7 @@ impl Simulator {
             self.record(
                 Role::Lead,
                 Event::PublishStarted {
+                    signed: None,
                     branch: self.run().branch_name(),
                 },
             )?;

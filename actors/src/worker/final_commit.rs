@@ -1,0 +1,76 @@
+//! Makes the commit of a finished attempt: formats the change, and gives it its message.
+
+use std::sync::Arc;
+
+use ropewalk_topology::{AgentOutcome, Attempt, CaptureResult, Change, prompts};
+
+use super::action_executor::PackageSession;
+use super::attempt::Launch;
+use crate::agents::AgentResult;
+use crate::error::{Abort, Error};
+
+/// How many subjects an agent is shown as examples of the repository's style.
+const EXAMPLE_SUBJECTS: usize = 8;
+
+impl PackageSession {
+    /// Returns the section of the prompt that asks the agent for a commit subject. It is empty if
+    /// the agent is not asked.
+    pub async fn subject_request(&self) -> Result<String, Error> {
+        if !self.read(|run| run.asks_for_subject(&self.package)) {
+            return Ok(String::new());
+        }
+        let base = self.context.base.commit.clone();
+        let recent = self
+            .context
+            .git(move |git| git.recent_subjects(&base, EXAMPLE_SUBJECTS));
+        Ok(prompts::subject_request(&recent.await?))
+    }
+
+    /// Formats and describes the change of an agent that has finished. Any other capture is
+    /// returned as it is.
+    pub async fn finish_capture(
+        &self,
+        capture: CaptureResult,
+        result: &AgentResult,
+    ) -> Result<CaptureResult, Abort> {
+        let mut change = match capture {
+            CaptureResult::Change(change)
+                if result.outcome == AgentOutcome::Done && !change.paths.is_empty() =>
+            {
+                change
+            }
+            other => return Ok(other),
+        };
+        if let Some(formatted) = Box::pin(self.format(&change.snapshot.commit)).await? {
+            let from_formatted = Attempt {
+                start: change.start.clone(),
+                worktree: formatted.commit,
+            };
+            change = match self.capture_snapshot(&from_formatted, None).await? {
+                CaptureResult::Change(change) if !change.paths.is_empty() => change,
+                // The formatter has undone all of the agent's edits.
+                other => return Ok(other),
+            };
+        }
+        let change = self.with_final_message(change, &result.answer).await?;
+        Ok(CaptureResult::Change(change))
+    }
+
+    async fn with_final_message(
+        &self,
+        mut change: Arc<Change>,
+        answer: &str,
+    ) -> Result<Arc<Change>, Error> {
+        let context = &self.context;
+        let answer = context.redact(answer);
+        let message =
+            self.read(|run| run.final_commit_message(&self.package, &answer, &change.paths));
+        let (files, start) = (change.snapshot.commit.clone(), change.start.clone());
+        let time = context.commit_time;
+        let commit = context.git(move |git| git.commit_files_of(&files, &start, &message, time));
+        Arc::make_mut(&mut change).snapshot = commit.await?;
+        let name = self.launch_name(Launch::Current);
+        context.journal.share_commit(&name, &change.snapshot.commit);
+        Ok(change)
+    }
+}
