@@ -1,6 +1,7 @@
 //! End-to-end tests, which run the built binary with real git repositories and real processes.
 //! Every agent in these tests is a script, and the costs that it reports are made up.
 
+mod acp;
 mod approve_and_export;
 mod built_in;
 mod cleanup;

@@ -1,0 +1,102 @@
+//! Real agents against the scripted provider, with the settings that `docs/acp.md` gives for them.
+//!
+//! These tests run only where loopback is the only network, so that no agent can reach a provider.
+//! `ROPEWALK_TEST_CLIS` names the directory in which npm has installed the agents.
+
+use ropewalk_scripted_provider::{
+    BilledTokens, FINAL_REPLY, Request, ScriptStep, ScriptedProvider,
+};
+use serde_json::json;
+
+use crate::gateway::{KEY, assert_cost_matches_provider};
+use crate::harness::{PATH, Project, can_run};
+
+const MANUAL: &str = include_str!("../../../docs/acp.md");
+
+/// Returns the `[agents.NAME]` table from the manual, pointed at the scripted provider.
+fn documented_settings(name: &str, upstream: &ScriptedProvider) -> String {
+    let start = MANUAL.find(&format!("[agents.{name}]")).unwrap();
+    let table = MANUAL[start..].split("```").next().unwrap();
+    let is_kept = |line: &&str| !line.starts_with("base_url") && !line.starts_with("api_key_env");
+    let lines: Vec<&str> = table.lines().filter(is_kept).collect();
+    format!(
+        "{}\nbase_url = '{}'\napi_key_env = 'PROVIDER_KEY'\nprice = {{ input = 10, output = 200 }}",
+        lines.join("\n"),
+        upstream.url()
+    )
+}
+
+/// Returns the call of the agent's own shell tool that runs `command`.
+fn shell(name: &str, command: &str) -> ScriptStep {
+    let tool = match name {
+        "opencode" => "bash",
+        _ => "run_shell_command",
+    };
+    ScriptStep::tool(tool, json!({"command": command, "description": "Edit"}))
+}
+
+fn project(name: &str) -> Option<Project> {
+    let programs = std::env::var("ROPEWALK_TEST_CLIS").unwrap_or("$ROPEWALK_TEST_CLIS".into());
+    let programs = format!("{programs}/node_modules/.bin");
+    let is_ready = format!("test -x '{programs}/{name}' && [ $(grep -c : /proc/net/dev) = 1 ]");
+    can_run(&is_ready).then(|| {
+        Project::new(&[("value.txt", "1\n")])
+            .with_env("PATH", &format!("{programs}:{PATH}"))
+            .with_env("PROVIDER_KEY", KEY)
+    })
+}
+
+fn configure(project: &Project, name: &str, upstream: &ScriptedProvider) {
+    let settings = format!(
+        "agent = '{name}'\nlimits.timeout = '170s'\nchecks.raised.run = 'grep -q 3 value.txt'\n{}",
+        documented_settings(name, upstream)
+    );
+    project.write("ropewalk.toml", settings);
+    project.ropewalk(&["trust"]).exits(0);
+}
+
+fn next_step(name: &str, request: &Request) -> ScriptStep {
+    let body = request.body.to_string();
+    let is_side_request = request.body["tools"].as_array().is_none_or(Vec::is_empty);
+    let text = if is_side_request {
+        FINAL_REPLY
+    } else if body.contains("You are the planner") {
+        "```toml\npackages = [{ id = 'p', task = 'Raise it', writes = ['value.txt'] }]\n```"
+    } else if body.contains("You are the judge") {
+        "It is raised.\nVERDICT: accept"
+    } else if request.tool_results() == 0 {
+        return shell(name, "sed -i s/1/3/ value.txt");
+    } else {
+        FINAL_REPLY
+    };
+    ScriptStep::Text(text.into())
+}
+
+fn plans_works_and_judges(name: &'static str) {
+    let Some(project) = project(name) else { return };
+    let upstream =
+        ScriptedProvider::start_with(BilledTokens::default(), |request| next_step(name, request));
+    configure(&project, name, &upstream);
+    let run = project.ropewalk(&["run", "--json", "--goal", "Raise the value"]);
+    let run = run.exits(0);
+    assert_cost_matches_provider(&run, &upstream);
+    assert_eq!(project.events_of_kind("judge_ruled").len(), 1);
+    assert_eq!(project.files_at(&run.json()["commit"]), ["value.txt"]);
+    project.ropewalk(&["log"]).prints("sed -i s/1/3/ value.txt");
+    project.assert_nothing_is_left();
+}
+
+#[test]
+fn gemini_plans_works_and_judges() {
+    plans_works_and_judges("gemini");
+}
+
+#[test]
+fn opencode_plans_works_and_judges() {
+    plans_works_and_judges("opencode");
+}
+
+#[test]
+fn qwen_plans_works_and_judges() {
+    plans_works_and_judges("qwen");
+}
