@@ -63,6 +63,9 @@ pub struct SandboxCommand {
     pub is_blamed_for_full_disk: bool,
     /// Whether to record what the command uses. See [`CommandResult::trace`].
     pub is_traced: bool,
+    /// Whether the Landlock tier traces the command to redirect paths such as `/tmp`, and ports that
+    /// are in use. A debugger works only without that.
+    pub has_redirects: bool,
 }
 
 impl SandboxCommand {
@@ -95,6 +98,7 @@ impl SandboxCommand {
             limits: Limits::default(),
             is_blamed_for_full_disk: false,
             is_traced: false,
+            has_redirects: true,
         }
     }
 
@@ -266,8 +270,11 @@ pub enum OutputStream {
 pub struct CommandResult {
     /// The shell's exit status, or the reason why the sandbox stopped it.
     pub exit: Exit,
-    /// The hosts that the proxy refused, sorted, and each written as a grant would name it.
+    /// The hosts that the command was refused, sorted, and each written as a grant would name it.
     pub refused_hosts: Vec<String>,
+    /// The paths that a failed command complained about, and that exist on the host but are not
+    /// granted. They are sorted, and each is written as a grant would name it.
+    pub refused_paths: Vec<PathBuf>,
     /// The hosts that the proxy allowed, each with its port.
     pub reached_hosts: Vec<Host>,
     /// What the command used. This is [`FileTrace::unknown`] unless the command was traced.

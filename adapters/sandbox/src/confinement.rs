@@ -7,8 +7,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use crate::command::{SandboxCommand, SandboxDir, ToolchainWrites};
+use crate::etc_files::ReplacedFile;
 use crate::file_tree::children;
 use crate::helper_protocol::{LandlockRules, MountSource, MountTable, OsText, ToolchainDir};
+use crate::symlinks::resolve;
+use crate::temporary_dir::TemporaryDir;
 use crate::visible_paths::{MountKind, VisiblePaths};
 
 /// Where the exchange directory is mounted in the namespace tier.
@@ -19,9 +22,11 @@ pub fn toolchain_store(variable: &str) -> PathBuf {
     Path::new(".toolchains").join(variable)
 }
 
-/// Returns the host directory that is the command's `$TMPDIR`.
-pub fn temporary_files(command: &SandboxCommand) -> PathBuf {
-    command.temporary.join("t")
+/// The files that the sandbox has made for one command.
+pub struct CommandFiles {
+    /// The command's `$TMPDIR`.
+    pub temporary: TemporaryDir,
+    pub replaced: Vec<ReplacedFile>,
 }
 
 /// Builds the file system of a command in the namespace tier.
@@ -30,7 +35,13 @@ pub fn mount_table(
     visible: &VisiblePaths,
     hidden: &[PathBuf],
     home_at: &Path,
+    files: &CommandFiles,
 ) -> MountTable {
+    // A file can be replaced only if it exists, because `/etc` is read-only.
+    let replaced: Vec<_> = (files.replaced.iter())
+        .map(|file| (resolve(file.at), &file.source))
+        .filter(|(at, _)| at.exists)
+        .collect();
     let mut mounts: BTreeMap<&Path, MountSource> = BTreeMap::new();
     for (path, mount_kind) in &visible.exposed {
         let source = match mount_kind {
@@ -39,6 +50,9 @@ pub fn mount_table(
             MountKind::Toolchain(variable) => toolchain_source(command, variable),
         };
         mounts.insert(path, source);
+    }
+    for (at, source) in &replaced {
+        mounts.insert(&at.path, MountSource::File(OsText::new(source)));
     }
     mounts.insert(home_at, mount_source(&command.home));
     mounts.insert(&command.worktree_at, mount_source(&command.worktree));
@@ -85,7 +99,7 @@ pub fn mount_table(
         .iter()
         .map(|path| command.worktree_at.join(OsStr::from_bytes(path.as_bytes())));
     MountTable {
-        temporary: OsText::new(temporary_files(command)),
+        temporary: OsText::new(&files.temporary.path),
         mounts: mounts
             .into_iter()
             .map(|(at, source)| (OsText::new(at), source))
@@ -131,12 +145,15 @@ pub fn landlock_rules(
     visible: &VisiblePaths,
     hidden: &[PathBuf],
     user_home: Option<&Path>,
+    files: &CommandFiles,
 ) -> LandlockRules {
     let mut rules = LandlockRules {
         list: Vec::new(),
         read: Vec::new(),
         write: command.writable_dirs().map(OsText::new).collect(),
+        redirects: Vec::new(),
     };
+    rules.write.push(OsText::new(&files.temporary.path));
     rules
         .read
         .extend(command.dirs().map(|dir| OsText::new(dir.host_path())));

@@ -3,6 +3,7 @@
 //! The store and the other commands share the disk, so a command is stopped while some space is
 //! still free.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
@@ -58,6 +59,8 @@ pub struct DiskMonitor {
     reserve: DiskSpace,
     /// When the free space was last seen to be below the reserve.
     last_seen_low: Arc<Mutex<Option<Instant>>>,
+    /// The monitor of the disk that holds `$TMPDIR`, if that is another disk.
+    other_disk: Option<Box<DiskMonitor>>,
 }
 
 /// Whether a command's output says that a disk is full. This alone proves nothing, because a test
@@ -67,16 +70,32 @@ pub fn mentions_full_disk(output: &[u8]) -> bool {
 }
 
 impl DiskMonitor {
-    pub fn new(command: &SandboxCommand) -> Self {
-        let free = disk_usage::free_space(&command.temporary);
+    /// `temporary_files` is the host directory that is the command's `$TMPDIR`.
+    pub fn new(command: &SandboxCommand, temporary_files: &Path) -> Self {
+        let mut dirs: Vec<PathBuf> = command.writable_dirs().map(Path::to_owned).collect();
+        if !temporary_files.starts_with(&command.temporary) {
+            dirs.push(temporary_files.to_owned());
+        }
+        let mut monitor = Self::for_disk_of(&command.temporary, dirs, command);
+        let device = |path: &Path| path.metadata().ok().map(|metadata| metadata.dev());
+        if device(temporary_files) != device(&command.temporary) {
+            let dirs = vec![temporary_files.to_owned()];
+            monitor.other_disk = Some(Self::for_disk_of(temporary_files, dirs, command).into());
+        }
+        monitor
+    }
+
+    fn for_disk_of(temporary: &Path, dirs: Vec<PathBuf>, command: &SandboxCommand) -> Self {
+        let free = disk_usage::free_space(temporary);
         let mut reserve = DiskSpace::default();
         if !is_below(free, MIN_FREE_SPACE) {
             reserve.bytes = (free.bytes / 8).min(MAX_RESERVE.bytes);
             reserve.files = (free.files / 8).min(MAX_RESERVE.files);
         }
         Self {
-            dirs: command.writable_dirs().map(Path::to_owned).collect(),
-            temporary: command.temporary.clone(),
+            dirs,
+            temporary: temporary.to_owned(),
+            other_disk: None,
             since: SystemTime::now() - CLOCK_LAG,
             limit_bytes: command.limits.disk_bytes,
             is_blamed_for_full_disk: command.is_blamed_for_full_disk,
@@ -99,6 +118,16 @@ impl DiskMonitor {
 
     /// Completes when the command has written too much.
     pub async fn wait_for_overrun(&self) {
+        match &self.other_disk {
+            Some(other_disk) => tokio::select! {
+                () = self.watch_disk() => {}
+                () = other_disk.watch_disk() => {}
+            },
+            None => self.watch_disk().await,
+        }
+    }
+
+    async fn watch_disk(&self) {
         let mut next_measurement = Instant::now() + USUAL_PAUSE;
         let mut was_low = false;
         loop {
@@ -127,6 +156,22 @@ impl DiskMonitor {
     /// unless the command is blamed for filling it, because the failure says nothing about the
     /// work.
     pub async fn adjust_exit(
+        &self,
+        exit: Exit,
+        mentioned_full_disk: bool,
+    ) -> Result<Exit, SandboxError> {
+        let exit = match &self.other_disk {
+            Some(other_disk) => {
+                other_disk
+                    .adjust_for_disk(exit, mentioned_full_disk)
+                    .await?
+            }
+            None => exit,
+        };
+        self.adjust_for_disk(exit, mentioned_full_disk).await
+    }
+
+    async fn adjust_for_disk(
         &self,
         exit: Exit,
         mentioned_full_disk: bool,

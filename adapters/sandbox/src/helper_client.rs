@@ -90,10 +90,10 @@ pub async fn run_in_helper(
         }
     }
     let response: HelperResponse = serde_json::from_slice(&line)?;
-    let HelperReport { exit, trace } = response?;
+    let report = response?;
     Ok(HelperReport {
-        exit: stopped.unwrap_or(exit),
-        trace,
+        exit: stopped.unwrap_or(report.exit),
+        ..report
     })
 }
 

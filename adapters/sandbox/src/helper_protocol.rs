@@ -13,7 +13,7 @@ use std::ops::Deref;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
-use ropewalk_types::Exit;
+use ropewalk_types::{Exit, Host};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::command::{Limits, Network};
@@ -61,6 +61,22 @@ pub struct HelperReport {
     pub exit: Exit,
     /// `None` if no trace was asked for, or the system forbids tracing.
     pub trace: Option<RawTrace>,
+    pub refused: RefusedConnections,
+}
+
+/// The connections that a command tried to make without the proxy, and that were not granted.
+#[derive(Default, Serialize, Deserialize)]
+pub struct RefusedConnections {
+    /// Other machines, each written as a grant would name it.
+    pub hosts: Vec<String>,
+    /// The loopback ports on which the command had no server of its own.
+    pub local_ports: Vec<u16>,
+}
+
+/// Returns the grant that a user would write for `host`. It leaves out the ports of HTTP and HTTPS.
+pub fn grant_for(mut host: Host) -> String {
+    host.port = host.port.filter(|port| !matches!(port, 80 | 443));
+    host.to_string()
 }
 
 /// What the tracer saw, with paths as the command saw them.
@@ -94,6 +110,14 @@ pub struct HelperRequest {
     pub shared_ports: Option<OsText>,
     /// Whether the command is to run as `nobody` instead of root.
     pub leaves_root: bool,
+    /// The address of the proxy, which is one of `listen_addresses`.
+    pub proxy: Option<SocketAddr>,
+    /// The name and the port of each host that the proxy connects to.
+    pub granted_hosts: Vec<(String, Option<u16>)>,
+    /// The CPUs that the command is limited to, if it is.
+    pub cpus: Option<Vec<usize>>,
+    /// A directory that the helper removes if the supervisor has gone away and so cannot.
+    pub remove_if_abandoned: Option<OsText>,
     pub confinement: Confinement,
     pub is_traced: bool,
 }
@@ -144,6 +168,8 @@ pub enum MountSource {
     Empty,
     /// This host directory, writable.
     Writable(OsText),
+    /// This host file, read-only.
+    File(OsText),
     /// This host directory, read-only.
     ReadOnly(OsText),
     /// See [`crate::SandboxDir::Overlay`].
@@ -172,6 +198,8 @@ pub struct LandlockRules {
     pub read: Vec<OsText>,
     /// Paths that may be changed in any way.
     pub write: Vec<OsText>,
+    /// Paths that lead somewhere else, each with the path that it leads to.
+    pub redirects: Vec<(OsText, OsText)>,
 }
 
 /// A path, or the name or value of a variable, which is serializable even if it is not UTF-8.

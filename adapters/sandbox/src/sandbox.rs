@@ -1,6 +1,8 @@
 //! The [`Sandbox`], which builds the helper's request for a command and collects the result.
 
+use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
+use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
@@ -12,18 +14,23 @@ use crate::command::{
     CommandInput, CommandResult, Network, OutputStream, SandboxCommand, SandboxDir, Shell,
     ToolchainWrites,
 };
+use crate::confinement::CommandFiles;
 use crate::disk_monitor::{DiskMonitor, mentions_full_disk};
 use crate::environment::{CERTIFICATES, Environment, PROXIES, PROXY_EXCEPTIONS, Variables};
 use crate::error::{IoContext, SandboxError};
+use crate::etc_files::User;
 use crate::helper_client::run_in_helper;
 use crate::helper_protocol::{
-    Confinement, HelperReport, HelperRequest, OsText, RawTrace, ShellProgram,
+    Confinement, HelperReport, HelperRequest, LandlockRules, OsText, RawTrace, ShellProgram,
 };
 use crate::network::Listeners;
+use crate::path_redirects::{RedirectSources, shared_memory_dir};
+use crate::refused_paths::OutputTail;
 use crate::shared_loopback::SharedLoopback;
+use crate::temporary_dir::{SYSTEM_TEMPORARY, TemporaryDir, belongs_to_a_command};
 use crate::trace::FileTrace;
 use crate::visible_paths::{MountKind, VisiblePaths};
-use crate::{confinement, os, toolchain_digests, toolchain_discovery, trace_filter};
+use crate::{confinement, etc_files, os, toolchain_digests, toolchain_discovery, trace_filter};
 
 /// Where the private home is mounted if the user has no home, or if it is inside the worktree.
 const FALLBACK_HOME_AT: &str = "/run/ropewalk/home";
@@ -35,6 +42,8 @@ pub struct Sandbox {
     isolation: Isolation,
     environment: Arc<Environment>,
     visible: Arc<VisiblePaths>,
+    /// How many CPUs each command may use, if that is limited.
+    cpus: Option<NonZeroU32>,
     shared_loopback: Option<SharedLoopback>,
     /// Whether the user is root, and commands are to run as `nobody` instead.
     leaves_root: bool,
@@ -62,6 +71,7 @@ impl Sandbox {
             isolation,
             environment: environment.into(),
             visible: visible.into(),
+            cpus: None,
             shared_loopback: None,
             leaves_root: false,
         }
@@ -85,6 +95,12 @@ impl Sandbox {
     pub fn avoiding_root(mut self) -> Self {
         self.leaves_root = rustix::process::geteuid().is_root();
         self
+    }
+
+    /// Limits each command to `cpus` of the machine's CPUs. With `None`, it may use all of them.
+    #[must_use]
+    pub fn with_cpu_limit(self, cpus: Option<NonZeroU32>) -> Self {
+        Self { cpus, ..self }
     }
 
     /// Returns the tier in which commands run.
@@ -129,6 +145,7 @@ impl Sandbox {
             return Ok(CommandResult {
                 exit: Exit::Stopped,
                 refused_hosts: Vec::new(),
+                refused_paths: Vec::new(),
                 reached_hosts: Vec::new(),
                 trace: FileTrace::unknown(),
             });
@@ -140,8 +157,7 @@ impl Sandbox {
         {
             return Err(SandboxError::OverlayUnsupported(self.isolation));
         }
-        let temporary = confinement::temporary_files(&command);
-        fs::create_dir(&temporary).failed_to(format_args!("create {}", temporary.display()))?;
+        let files = self.create_files(&command)?;
         let mut listeners = Listeners::open(
             &mut command,
             self.isolation,
@@ -149,15 +165,22 @@ impl Sandbox {
             self.shared_loopback.clone(),
         )
         .failed_to("listen for the command")?;
-        let disk = DiskMonitor::new(&command);
-        let mut request = self.helper_request(&command, &listeners);
+        let disk = DiskMonitor::new(&command, &files.temporary.path);
+        let mut request = self.helper_request(&command, &listeners, &files);
+        request.cpus = self.cpus.map(os::choose_cpus).transpose()?;
         request.limits.disk_bytes = disk.largest_file_bytes();
         let mut mentioned_full_disk = false;
+        let mut tail = OutputTail::default();
         let output = |stream, bytes: &[u8]| {
             mentioned_full_disk |= mentions_full_disk(bytes);
+            tail.push(bytes);
             output(stream, bytes);
         };
-        let HelperReport { exit, trace } = run_in_helper(
+        let HelperReport {
+            exit,
+            trace,
+            refused,
+        } = run_in_helper(
             &self.helper,
             &request,
             &mut command,
@@ -168,26 +191,108 @@ impl Sandbox {
         )
         .await?;
         let exit = disk.adjust_exit(exit, mentioned_full_disk).await?;
-        let trace = match trace {
-            Some(raw) => {
-                let sandbox = self.clone();
-                tokio::task::spawn_blocking(move || sandbox.classify_trace(raw, &command))
-                    .await
-                    .map_err(io::Error::other)?
-            }
-            None => FileTrace::unknown(),
-        };
-        Ok(CommandResult {
+        let sandbox = self.clone();
+        let finish = move || CommandResult {
             exit,
-            refused_hosts: listeners.refused_hosts(),
+            refused_hosts: listeners.refused_hosts(refused),
+            refused_paths: match exit {
+                Exit::SUCCESS => Vec::new(),
+                _ => sandbox.missing_read_grants(tail.paths_in_complaints(), &command),
+            },
             reached_hosts: listeners.reached_hosts(),
-            trace,
+            trace: trace.map_or_else(FileTrace::unknown, |raw| {
+                sandbox.classify_trace(raw, &command, &files.temporary.path)
+            }),
+        };
+        let result = tokio::task::spawn_blocking(finish).await;
+        Ok(result.map_err(io::Error::other)?)
+    }
+
+    fn create_files(&self, command: &SandboxCommand) -> io::Result<CommandFiles> {
+        let temporary = TemporaryDir::create(&command.temporary, self.isolation)?;
+        if self.isolation == Isolation::Landlock {
+            fs::create_dir(shared_memory_dir(command)).failed_to("create /dev/shm")?;
+        }
+        let home = self.path_inside(command.home.host_path(), self.home_at(command));
+        let replaced = match self.isolation {
+            Isolation::None => Vec::new(),
+            _ => etc_files::write(command, &self.user(), &home)
+                .failed_to("write the command's files for /etc")?,
+        };
+        Ok(CommandFiles {
+            temporary,
+            replaced,
         })
+    }
+
+    fn user(&self) -> User<'_> {
+        let name = self.environment.get("USER").unwrap_or("user".as_ref());
+        let id_of = |own| if self.leaves_root { os::NOBODY } else { own };
+        User {
+            name: name.as_encoded_bytes(),
+            id: id_of(rustix::process::geteuid().as_raw()),
+            group: id_of(rustix::process::getegid().as_raw()),
+        }
+    }
+
+    /// Returns the grants that would show a command those of `paths` that it cannot see. The paths
+    /// are as the command would write them.
+    fn missing_read_grants(&self, paths: Vec<PathBuf>, command: &SandboxCommand) -> Vec<PathBuf> {
+        if paths.is_empty() || self.isolation == Isolation::None {
+            return Vec::new();
+        }
+        let hidden = self.hidden_paths(command);
+        let visible = self.visible_paths_for(command, &hidden);
+        let home = self.path_inside(command.home.host_path(), self.home_at(command));
+        let is_grantable = |real: &Path| {
+            let never_shown = hidden.iter().map(PathBuf::as_path);
+            let mut never_shown = never_shown.chain(os::KERNEL_DIRS.iter().map(Path::new));
+            !visible.covers(real)
+                && !belongs_to_a_command(real)
+                && !never_shown.any(|dir| real.starts_with(dir) || dir.starts_with(real))
+        };
+        let grants = paths
+            .into_iter()
+            .map(|path| match path.strip_prefix(&home) {
+                Ok(rest) => Path::new("~").join(rest),
+                Err(_) => path,
+            });
+        let missing = grants.filter(|grant| {
+            let real = self.granted_path(grant, command).map(fs::canonicalize);
+            matches!(real, Some(Ok(real)) if is_grantable(&real))
+        });
+        Vec::from_iter(BTreeSet::from_iter(missing))
+    }
+
+    /// Returns the host path that an entry of `reads` names. A relative one starts at the checkout.
+    fn granted_path(&self, grant: &Path, command: &SandboxCommand) -> Option<PathBuf> {
+        if let Ok(rest) = grant.strip_prefix("~") {
+            return Some(self.environment.home.as_ref()?.join(rest));
+        }
+        let mut start = command.worktree_at.as_path();
+        let mut rest = grant;
+        while let Ok(after) = rest.strip_prefix("..") {
+            start = start.parent()?;
+            rest = after;
+        }
+        Some(start.join(rest))
+    }
+
+    /// Returns where the private home is mounted in the namespace tier.
+    fn home_at(&self, command: &SandboxCommand) -> &Path {
+        let user_home = self.environment.home.as_deref();
+        let home_at = user_home.filter(|home| !home.starts_with(&command.worktree_at));
+        home_at.unwrap_or(FALLBACK_HOME_AT.as_ref())
     }
 
     /// Converts a raw trace. Of the host's files it keeps those that the command can see, that are
     /// not its own, and that seldom change.
-    fn classify_trace(&self, raw: RawTrace, command: &SandboxCommand) -> FileTrace {
+    fn classify_trace(
+        &self,
+        raw: RawTrace,
+        command: &SandboxCommand,
+        temporary_files: &Path,
+    ) -> FileTrace {
         let hidden = self.hidden_paths(command);
         let visible = self.visible_paths_for(command, &hidden);
         let is_host_input = |path: &Path| {
@@ -197,6 +302,7 @@ impl Sandbox {
             is_visible
                 && !command
                     .writable_dirs()
+                    .chain([temporary_files])
                     .chain(hidden.iter().map(PathBuf::as_path))
                     .any(|own| path.starts_with(own))
                 && !toolchain_digests::is_volatile(&visible, path)
@@ -228,13 +334,16 @@ impl Sandbox {
         }
     }
 
-    fn helper_request(&self, command: &SandboxCommand, listeners: &Listeners) -> HelperRequest {
-        let user_home = self.environment.home.as_deref();
-        let home_at = user_home.filter(|home| !home.starts_with(&command.worktree_at));
-        let home_at = home_at.unwrap_or(FALLBACK_HOME_AT.as_ref());
+    fn helper_request(
+        &self,
+        command: &SandboxCommand,
+        listeners: &Listeners,
+        files: &CommandFiles,
+    ) -> HelperRequest {
+        let home_at = self.home_at(command);
         let hidden = self.hidden_paths(command);
         let visible = self.visible_paths_for(command, &hidden);
-        let mut variables = self.variables(command, &visible, home_at);
+        let mut variables = self.variables(command, &visible, home_at, &files.temporary.path);
         variables.extend(
             listeners
                 .variables
@@ -262,17 +371,55 @@ impl Sandbox {
                 .and_then(SharedLoopback::shared_ports)
                 .map(OsText::new),
             leaves_root: self.leaves_root,
+            proxy: listeners.proxy_address,
+            granted_hosts: (command.grants.network.iter())
+                .map(|host| (host.name.clone(), host.port))
+                .collect(),
+            cpus: None,
+            remove_if_abandoned: (files.temporary.is_in_system_dir)
+                .then(|| OsText::new(&files.temporary.path)),
             is_traced: command.is_traced,
             confinement: match self.isolation {
                 Isolation::Namespaces => Confinement::Namespaces(confinement::mount_table(
-                    command, &visible, &hidden, home_at,
+                    command, &visible, &hidden, home_at, files,
                 )),
-                Isolation::Landlock => Confinement::Landlock(confinement::landlock_rules(
-                    command, &visible, &hidden, user_home,
-                )),
+                Isolation::Landlock => {
+                    Confinement::Landlock(self.landlock_rules(command, &visible, &hidden, files))
+                }
                 Isolation::None => Confinement::None,
             },
         }
+    }
+
+    fn landlock_rules(
+        &self,
+        command: &SandboxCommand,
+        visible: &VisiblePaths,
+        hidden: &[PathBuf],
+        files: &CommandFiles,
+    ) -> LandlockRules {
+        let user_home = self.environment.home.as_deref();
+        let mut rules = confinement::landlock_rules(command, visible, hidden, user_home, files);
+        if command.has_redirects {
+            // A grant of the whole home has become one path for each entry of the home.
+            let named =
+                (command.grants.reads.iter()).filter_map(|grant| self.granted_path(grant, command));
+            let added = visible.exposed.keys().chain(visible.links.keys());
+            let added = added.filter(|path| {
+                !self.visible.covers(path) && !self.visible.links.contains_key(*path)
+            });
+            let sources = RedirectSources {
+                command,
+                temporary_files: &files.temporary.path,
+                replaced_files: &files.replaced,
+                visible,
+                hidden,
+                granted: named.chain(added.cloned()).collect(),
+                user_home,
+            };
+            rules.redirects = sources.redirects();
+        }
+        rules
     }
 
     fn shell(&self, shell: Shell) -> ShellProgram {
@@ -312,11 +459,9 @@ impl Sandbox {
         }
         let home = self.environment.home.as_ref();
         let private: Vec<PathBuf> = home.cloned().into_iter().chain(["/tmp".into()]).collect();
-        for path in &command.grants.reads {
-            match (path.strip_prefix("~"), home) {
-                (Ok(rest), Some(home)) => visible.grant(&home.join(rest), &private),
-                (Err(_), _) if path.is_absolute() => visible.grant(path, &private),
-                _ => {}
+        for grant in &command.grants.reads {
+            if let Some(path) = self.granted_path(grant, command) {
+                visible.grant(&path, &private);
             }
         }
         for path in hidden {
@@ -330,6 +475,7 @@ impl Sandbox {
         command: &SandboxCommand,
         visible: &VisiblePaths,
         home_at: &Path,
+        temporary_files: &Path,
     ) -> Variables {
         let mut variables = self.environment.base();
         if command.has_network() {
@@ -357,7 +503,7 @@ impl Sandbox {
         );
         variables.insert(
             "TMPDIR".into(),
-            self.path_inside(&confinement::temporary_files(command), "/tmp".as_ref())
+            self.path_inside(temporary_files, SYSTEM_TEMPORARY.as_ref())
                 .into(),
         );
         variables

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Component, Path, PathBuf};
 
 /// The number of symlinks that Linux follows in one path.
-const MAX_LINKS: usize = 40;
+pub const MAX_LINKS: usize = 40;
 
 pub struct ResolvedPath {
     /// The path without any symlink. If it does not exist, it ends with the first missing name.

@@ -6,8 +6,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use crate::file_tree::children;
-use crate::os;
 use crate::symlinks::resolve;
+use crate::{os, temporary_dir};
 
 /// How a host path is exposed to a command.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -93,6 +93,7 @@ impl VisiblePaths {
         }
         for child in children(&real)
             .filter(|child| !os::KERNEL_DIRS.iter().any(|own| child == Path::new(own)))
+            .filter(|child| !temporary_dir::belongs_to_a_command(child))
         {
             match fs::read_link(&child) {
                 Ok(target) => {

@@ -135,6 +135,7 @@ impl SetupRunner<'_> {
             };
             command.shell = Shell::Strict;
             command.is_traced = is_traced;
+            command.has_redirects = is_traced;
             command.timeout = config.setup_timeout;
             command.toolchain_writes = ToolchainWrites::Kept;
             command.grants = config.grants.clone();

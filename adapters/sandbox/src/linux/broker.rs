@@ -1,5 +1,6 @@
 //! Decides the system calls that Landlock does not restrict: connections, signals, and changes to a
-//! file's attributes. A seccomp filter suspends each such call and notifies the broker.
+//! file's attributes. A seccomp filter suspends each such call and notifies the broker. In the
+//! namespace tier, the broker only helps with connections and with renaming directories.
 //!
 //! Another thread of the command can rewrite the memory that a call points to after it has been
 //! checked. The broker therefore copies the arguments, checks the copy, and makes the call itself.
@@ -7,8 +8,8 @@
 use std::fs;
 use std::io;
 use std::net::SocketAddr;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::path::PathBuf;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rustix::event::{PollFd, PollFlags};
@@ -16,36 +17,44 @@ use rustix::fs::{AtFlags, CWD, Gid, Mode, Timestamps, Uid};
 use rustix::io::Errno;
 use rustix::net::SocketAddrUnix;
 
-use super::procfs::{self, Process};
+use super::connections::ConnectionPolicy;
+use super::procfs::{self, Process, path_of};
+use super::redirects::{FollowSymlinks, Redirects};
 use super::seccomp::SYS_FCHMODAT2;
 use super::sockets::{self, ConnectionLog, SocketAddress};
 use super::suspended_call::{Reply, SuspendedCall};
-use super::sys;
+use super::traced_calls::RENAME_CALLS;
+use super::{datagram_sockets, directory_rename, terminals};
 use crate::command::Network;
-use crate::helper_protocol::{HelperRequest, LandlockRules};
+use crate::helper_protocol::{Confinement, HelperRequest};
 
-/// The policy for one command in the Landlock tier.
+/// The policy for one command.
 pub struct SyscallBroker {
+    /// Whether the command is in the namespace tier, where the kernel confines all of its calls.
+    is_in_namespaces: bool,
     /// The directories in which the command may change attributes and connect to Unix sockets.
     writable: Vec<PathBuf>,
-    network: Network,
-    /// The loopback addresses that the command has been granted.
-    listen_addresses: Vec<SocketAddr>,
+    redirects: Redirects,
+    /// `None` if the command may connect to any IP address.
+    pub connections: Option<Arc<ConnectionPolicy>>,
     /// A call that the broker handles never reaches the tracer, so the broker records it here.
     pub traced_connections: Option<ConnectionLog>,
 }
 
 impl SyscallBroker {
-    pub fn new(rules: &LandlockRules, request: &HelperRequest) -> io::Result<Self> {
-        let writable = rules
-            .write
-            .iter()
-            .map(|dir| dir.canonicalize())
-            .collect::<io::Result<_>>()?;
+    pub fn new(request: &HelperRequest, redirects: Redirects) -> io::Result<Self> {
+        let mut writable = Vec::new();
+        if let Confinement::Landlock(rules) = &request.confinement {
+            for dir in &rules.write {
+                writable.push(dir.canonicalize()?);
+            }
+        }
+        let is_restricted = request.network == Network::Granted;
         Ok(Self {
+            is_in_namespaces: matches!(request.confinement, Confinement::Namespaces(_)),
             writable,
-            network: request.network,
-            listen_addresses: request.listen_addresses.clone(),
+            redirects,
+            connections: is_restricted.then(|| ConnectionPolicy::new(request).into()),
             traced_connections: None,
         })
     }
@@ -63,35 +72,40 @@ impl SyscallBroker {
         while rustix::io::retry_on_intr(|| rustix::event::poll(&mut polled, None)).is_ok()
             && !polled[0].revents().contains(PollFlags::HUP)
         {
-            let Ok(call) = sys::receive_notification(listener.as_fd()).map(SuspendedCall) else {
+            let Some(call) = SuspendedCall::receive(listener) else {
                 continue;
             };
             if call.number() != libc::SYS_connect {
-                call.reply(listener, self.decide(&call));
+                call.reply(self.decide(&call));
                 continue;
             }
             // A connection may take minutes to fail, so each one gets its own thread.
             let broker = self.clone();
-            let thread_listener = listener.clone();
-            let connect = move || call.reply(&thread_listener, broker.connect(&call));
+            let thread_call = call.clone();
+            let connect = move || thread_call.reply(broker.connect(&thread_call));
             if std::thread::Builder::new().spawn(connect).is_err() {
-                call.reply(listener, Err(Errno::AGAIN));
+                call.reply(Err(Errno::AGAIN));
             }
         }
     }
 
-    /// Handles every call except `connect`. Each of them either changes an attribute or sends a
-    /// signal.
+    /// Handles every call except `connect`.
     fn decide(&self, call: &SuspendedCall) -> Result<Reply, Errno> {
+        match call.number() {
+            libc::SYS_socket => datagram_sockets::create_disabled(call),
+            libc::SYS_ioctl => terminals::open_subordinate(call),
+            number if terminals::OPEN_CALLS.contains(&number) => terminals::open_subordinate(call),
+            number if RENAME_CALLS.contains(&number) => directory_rename::rename(call),
+            _ => self.change_attribute_or_signal(call),
+        }
+    }
+
+    fn change_attribute_or_signal(&self, call: &SuspendedCall) -> Result<Reply, Errno> {
         // What these arguments mean depends on the call.
         let [a, b, c, d, e, _] = call.arguments();
         let by_descriptor = || self.require_writable(call.open_descriptor(a as i32)?);
         let at = |dir: u64, path, flags: u64| {
-            self.require_writable(call.open_path(
-                dir as i32,
-                &call.read_path(path)?,
-                flags as i32,
-            )?)
+            self.open_writable(call, dir as i32, &call.read_path(path)?, flags as i32)
         };
         #[cfg(target_arch = "x86_64")]
         let cwd = libc::AT_FDCWD as u64;
@@ -111,7 +125,24 @@ impl SyscallBroker {
             libc::SYS_utimensat => set_times(&at(a, b, d)?, &call.read_times(c)?)?,
             _ => return decide_signal(a as i32),
         }
-        Ok(Reply::Done)
+        Ok(Reply::DONE)
+    }
+
+    /// Opens a path of the caller, if it leads into one of the command's writable directories.
+    fn open_writable(
+        &self,
+        call: &SuspendedCall,
+        dir: i32,
+        path: &Path,
+        flags: i32,
+    ) -> Result<OwnedFd, Errno> {
+        let follow = match flags & libc::AT_SYMLINK_NOFOLLOW {
+            0 => FollowSymlinks::All,
+            _ => FollowSymlinks::AllButLast,
+        };
+        let redirected = self.redirects.for_thread(call.thread(), dir, path, follow);
+        let redirected = redirected.map_err(|_| Errno::BADF)?;
+        self.require_writable(call.open_path(dir, redirected.as_deref().unwrap_or(path), flags)?)
     }
 
     /// Returns `file` if it is inside one of the command's writable directories.
@@ -125,40 +156,37 @@ impl SyscallBroker {
     }
 
     fn connect(&self, call: &SuspendedCall) -> Result<Reply, Errno> {
-        let [socket, address, length, ..] = call.arguments();
+        let [_, address, length, ..] = call.arguments();
         let length = (length as u32 as usize).min(size_of::<libc::sockaddr_storage>());
-        match SocketAddress::parse(&call.read_memory(address, length)?).ok_or(Errno::ACCESS)? {
-            SocketAddress::Ip(address) if self.may_connect_to(address) => {
-                if let Some(connections) = &self.traced_connections {
-                    connections.record(address);
-                }
-                call.connect(socket, &address)
+        let address = call.read_memory(address, length);
+        match address.map(|bytes| SocketAddress::parse(&bytes)) {
+            Ok(Some(SocketAddress::Ip(address))) => self.connect_to_ip(call, address),
+            _ if self.is_in_namespaces => Ok(Reply::Proceed),
+            Ok(Some(SocketAddress::Path(path))) => {
+                let file = self.open_writable(call, libc::AT_FDCWD, &path, 0)?;
+                call.connect(&SocketAddrUnix::new(path_of(&file))?)
             }
-            SocketAddress::Ip(_) => Err(Errno::CONNREFUSED),
-            SocketAddress::Path(path) => {
-                let file = self.require_writable(call.open_path(libc::AT_FDCWD, &path, 0)?)?;
-                call.connect(socket, &SocketAddrUnix::new(path_of(&file))?)
+            Ok(Some(SocketAddress::Abstract(name))) if sockets::is_own_abstract(&name) => {
+                call.connect(&SocketAddrUnix::new_abstract_name(&name)?)
             }
-            SocketAddress::Abstract(name) if sockets::is_own_abstract(&name) => {
-                call.connect(socket, &SocketAddrUnix::new_abstract_name(&name)?)
-            }
-            SocketAddress::Abstract(_) => Err(Errno::CONNREFUSED),
+            Ok(Some(SocketAddress::Abstract(_))) => Err(Errno::CONNREFUSED),
+            Ok(None) => Err(Errno::ACCESS),
+            Err(error) => Err(error),
         }
     }
 
-    fn may_connect_to(&self, address: SocketAddr) -> bool {
-        let ip = address.ip().to_canonical();
-        self.network == Network::Everything
-            || self
-                .listen_addresses
-                .contains(&SocketAddr::new(ip, address.port()))
-            || (ip.is_loopback() || ip.is_unspecified()) && sockets::is_own_port(address.port())
+    fn connect_to_ip(&self, call: &SuspendedCall, address: SocketAddr) -> Result<Reply, Errno> {
+        let is_open = |policy: &Arc<ConnectionPolicy>| policy.leads_outside(address);
+        if let Some(log) = &self.traced_connections
+            && self.connections.as_ref().is_none_or(is_open)
+        {
+            log.record(address);
+        }
+        match &self.connections {
+            Some(policy) => policy.connect(call, address),
+            None => call.connect(&address),
+        }
     }
-}
-
-/// A path that leads to the open file, for calls that do not accept an `O_PATH` descriptor.
-fn path_of(file: &OwnedFd) -> String {
-    format!("/proc/self/fd/{}", file.as_raw_fd())
 }
 
 fn set_mode(file: &OwnedFd, mode: u64) -> Result<(), Errno> {

@@ -8,18 +8,24 @@ use std::path::Path;
 use std::process::Command;
 
 use ropewalk_types::Exit;
+use rustix::net::RecvFlags;
 use rustix::process::{DumpableBehavior, Pid, Resource, Rlimit, Signal};
 use rustix::thread::{CapabilitySet, CapabilitySets};
 
 use super::broker::SyscallBroker;
+use super::call_rewriter::CallRewriter;
 use super::process_tree::ProcessTree;
+use super::redirects::Redirects;
 use super::tracer::Tracer;
-use super::{fd_passing, landlock, namespaces, probe, rootfs, seccomp, sys, unprivileged_user};
+use super::{
+    cpu_limit, fd_passing, landlock, namespaces, probe, rootfs, seccomp, sys, unprivileged_user,
+};
 use crate::command::Network;
 use crate::error::IoContext;
+use crate::file_tree;
 use crate::helper_protocol::{
     CREATE_NETWORK_FLAG, Confinement, HELPER_FLAG, HelperError, HelperReport, HelperRequest,
-    HelperResponse, LandlockRules, MountTable,
+    HelperResponse, LandlockRules, MountTable, RefusedConnections,
 };
 
 /// Acts as the sandbox's helper if this process was started as one, and then never returns.
@@ -72,6 +78,7 @@ fn run(control: &UnixStream) -> io::Result<HelperReport> {
         return Ok(HelperReport {
             exit: Exit::Stopped,
             trace: None,
+            refused: RefusedConnections::default(),
         });
     }
 
@@ -85,6 +92,9 @@ fn run(control: &UnixStream) -> io::Result<HelperReport> {
     start_new_session(&mut shell, request.has_terminal);
     lower_limit(Resource::Fsize, request.limits.disk_bytes)?;
     lower_limit(Resource::Core, 0)?;
+    if let Some(cpus) = &request.cpus {
+        cpu_limit::restrict_to(cpus).failed_to("limit the CPUs")?;
+    }
     let processes = match &request.confinement {
         Confinement::Namespaces(mounts) => {
             start_in_namespaces(shell, mounts, descriptors, &request, control)?
@@ -95,10 +105,21 @@ fn run(control: &UnixStream) -> io::Result<HelperReport> {
             if request.leaves_root {
                 drop_privileges(leave_root_if_asked(&request))?;
             }
-            start(shell, &request)?
+            start(shell, &request, None)?
         }
     };
-    processes.wait(control, request.limits)
+    let report = processes.wait(control, request.limits);
+    if let Some(dir) = &request.remove_if_abandoned
+        && is_closed(control)
+    {
+        let _ = file_tree::remove(dir);
+    }
+    report
+}
+
+fn is_closed(control: &UnixStream) -> bool {
+    let flags = RecvFlags::PEEK | RecvFlags::DONTWAIT;
+    matches!(rustix::net::recv(control, &mut [0], flags), Ok((0, _)))
 }
 
 fn shell_command(request: &HelperRequest, stdin: OwnedFd) -> Command {
@@ -144,12 +165,26 @@ fn start_in_namespaces(
         landlock::hide_abstract_sockets()?;
     }
     sys::install_filter(&seccomp::for_namespaces()).failed_to("install a seccomp filter")?;
-    Ok(start(shell, request)?.with_tmpfs(tmpfs))
+    let processes = match seccomp::for_broker_in_namespaces(request.network, request.is_traced) {
+        Some(filter) => {
+            let broker = SyscallBroker::new(request, Redirects::default())?;
+            start_with_broker(shell, request, None, broker, filter)?
+        }
+        None => start(shell, request, None)?,
+    };
+    Ok(processes.with_tmpfs(tmpfs))
 }
 
-fn start(mut shell: Command, request: &HelperRequest) -> io::Result<ProcessTree> {
-    let started = if request.is_traced {
-        Tracer::start(shell)
+fn start(
+    mut shell: Command,
+    request: &HelperRequest,
+    rewriter: Option<CallRewriter>,
+) -> io::Result<ProcessTree> {
+    if request.cpus.is_some() && !matches!(request.confinement, Confinement::None) {
+        sys::install_filter(&seccomp::for_cpu_limit()).failed_to("install a seccomp filter")?;
+    }
+    let started = if request.is_traced || rewriter.is_some() {
+        Tracer::start(shell, request.is_traced, rewriter)
     } else {
         shell.spawn().map(|child| (Pid::from_child(&child), None))
     };
@@ -166,20 +201,44 @@ fn start_under_landlock(
     adopt_descendants(&mut shell)?;
     let mut ruleset = Some(landlock::ruleset(rules, terminal)?);
     let filter = seccomp::for_landlock(request.network, landlock::has_scopes());
-    let broker = SyscallBroker::new(rules, request)?;
+    let redirects = Redirects::prepare(rules);
+    let broker = SyscallBroker::new(request, redirects.clone())?;
+    let ports = (broker.connections.as_ref()).map(|policy| policy.ports.clone());
+    let rewriter = (!rules.redirects.is_empty()).then(|| CallRewriter::new(redirects, ports));
     drop_privileges(leave_root_if_asked(request))?;
+    sys::before_exec(&mut shell, move || {
+        ruleset.take().map_or(Ok(()), landlock::enforce)
+    });
+    start_with_broker(shell, request, rewriter, broker, filter)
+}
+
+/// Starts the shell under `filter`, which passes some of its calls to `broker`.
+fn start_with_broker(
+    mut shell: Command,
+    request: &HelperRequest,
+    rewriter: Option<CallRewriter>,
+    broker: SyscallBroker,
+    filter: Vec<libc::sock_filter>,
+) -> io::Result<ProcessTree> {
+    let is_essential = matches!(request.confinement, Confinement::Landlock(_));
     let (ours, theirs) = UnixStream::pair()?;
     sys::before_exec(&mut shell, move || {
-        if let Some(ruleset) = ruleset.take() {
-            landlock::enforce(ruleset)?;
+        match sys::install_notifying_filter(&filter) {
+            // The helper's broker needs the descriptor on which the filter's notifications arrive.
+            Ok(listener) => fd_passing::send(theirs.as_fd(), listener.as_fd()),
+            Err(error) if is_essential => Err(error),
+            // A process can have only one broker, and some container runtimes have their own.
+            Err(_) => (&theirs).write_all(b" "),
         }
-        // The helper's broker needs the descriptor on which the filter's notifications arrive.
-        let listener = sys::install_notifying_filter(&filter)?;
-        fd_passing::send(theirs.as_fd(), listener.as_fd())
     });
-    let processes = start(shell, request)?;
-    let listener = fd_passing::receive(ours.as_fd(), &mut Vec::new())?.pop();
-    Ok(processes.with_broker(broker, listener.ok_or(io::ErrorKind::UnexpectedEof)?))
+    let processes = start(shell, request, rewriter)?;
+    let received = fd_passing::receive(ours.as_fd(), &mut Vec::new());
+    Ok(
+        match received.failed_to("start the shell in the worktree")?.pop() {
+            Some(listener) => processes.with_broker(broker, listener),
+            None => processes,
+        },
+    )
 }
 
 /// Makes the shell the leader of a new session. With `has_terminal`, its standard input becomes the

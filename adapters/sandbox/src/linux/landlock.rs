@@ -56,7 +56,7 @@ pub fn ruleset(rules: &LandlockRules, terminal: Option<OwnedFd>) -> io::Result<R
                 DEVICES,
                 AccessFs::ReadFile | AccessFs::WriteFile,
             ))?
-            .add_rules(path_beneath_rules(["/dev/tty"], use_terminal))?
+            .add_rules(path_beneath_rules(["/dev/tty", "/dev/ptmx"], use_terminal))?
             .add_rules(terminal)?
             .add_rules(path_beneath_rules(paths(&rules.write), all))
     };

@@ -2,14 +2,23 @@
 //! the same names.
 
 mod broker;
+mod call_rewriter;
+mod connections;
+mod cpu_limit;
+mod datagram_sockets;
+mod directory_rename;
 mod fd_passing;
 mod helper;
 mod landlock;
 mod mounts;
+mod name_server;
 mod namespaces;
+mod private_ports;
 mod probe;
 mod process_tree;
 mod procfs;
+mod redirects;
+mod registers;
 mod rootfs;
 mod seccomp;
 mod shared_ports;
@@ -18,6 +27,7 @@ mod sockets;
 mod suspended_call;
 #[allow(unsafe_code)]
 mod sys;
+mod terminals;
 mod traced_calls;
 mod tracer;
 mod unprivileged_user;
@@ -27,12 +37,16 @@ use std::path::PathBuf;
 
 use ropewalk_types::Exit;
 
+pub use self::cpu_limit::choose_cpus;
 pub use self::fd_passing::{receive as receive_with_descriptors, send as send_descriptor};
 pub use self::helper::run_helper_if_asked;
+pub use self::name_server::NAME_SERVER;
 pub use self::probe::probe;
 pub use self::shared_ports::SharedPorts;
 pub use self::socket_tables::{listeners_in, listeners_on};
+pub use self::sockets::has_listener;
 pub use self::sys::return_freed_memory;
+pub use self::unprivileged_user::NOBODY;
 
 /// The directories that every command may read.
 pub const SYSTEM_DIRS: &[&str] = &[

@@ -32,7 +32,7 @@ pub struct ProcessTree {
     exit: Option<Exit>,
     /// In the namespace tier, the tmpfs that the command can write to. Its files count as memory.
     tmpfs: Option<OwnedFd>,
-    /// In the Landlock tier, the broker and its notification descriptor, until the broker starts.
+    /// The broker and its notification descriptor, until the broker starts.
     broker: Option<(SyscallBroker, OwnedFd)>,
     tracer: Option<Tracer>,
 }
@@ -54,10 +54,7 @@ impl ProcessTree {
     }
 
     pub fn with_broker(mut self, mut broker: SyscallBroker, listener: OwnedFd) -> Self {
-        broker.traced_connections = self
-            .tracer
-            .as_ref()
-            .map(|tracer| tracer.connections.clone());
+        broker.traced_connections = self.tracer.as_ref().and_then(Tracer::connection_log);
         self.broker = Some((broker, listener));
         self
     }
@@ -65,10 +62,15 @@ impl ProcessTree {
     /// Waits until the command ends, exceeds a limit, or is stopped through `control`. Every
     /// process is dead when this returns.
     pub fn wait(mut self, control: &UnixStream, limits: Limits) -> io::Result<HelperReport> {
+        let broker = self.broker.as_ref();
+        let connections = broker.and_then(|(broker, _)| broker.connections.clone());
         let exit = self.wait_for_exit(control, limits)?;
         Ok(HelperReport {
             exit,
-            trace: self.tracer.take().map(Tracer::finish),
+            trace: self.tracer.take().and_then(Tracer::finish),
+            refused: connections
+                .map(|policy| policy.refused())
+                .unwrap_or_default(),
         })
     }
 
@@ -138,7 +140,12 @@ impl ProcessTree {
                         .map(Exit::Code)
                         .or(status.terminating_signal().map(Exit::Signal));
                 }
-                Ok(Some(_)) | Err(Errno::INTR) => {}
+                Ok(Some((thread, _))) => {
+                    if let Some(tracer) = &mut self.tracer {
+                        tracer.forget(thread);
+                    }
+                }
+                Err(Errno::INTR) => {}
                 Ok(None) => return true,
                 Err(_) => return false,
             }

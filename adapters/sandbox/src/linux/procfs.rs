@@ -1,9 +1,14 @@
 //! Reads facts about processes from `/proc`.
 
 use std::collections::HashMap;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use rustix::process::getpid;
+use rustix::fs::OFlags;
+use rustix::process::{Pid, getpid};
+
+use crate::file_tree::children;
 
 /// A snapshot of one process.
 pub struct Process {
@@ -54,6 +59,45 @@ impl Process {
 pub fn process_of_thread(thread: u32) -> Option<i32> {
     let status = fs::read(format!("/proc/{thread}/status")).ok()?;
     table_value(&String::from_utf8_lossy(&status), "Tgid:").map(|id| id as i32)
+}
+
+/// Returns a path to the helper's open file, for calls that do not accept an `O_PATH` descriptor.
+pub fn path_of(file: &OwnedFd) -> String {
+    format!("/proc/self/fd/{}", file.as_raw_fd())
+}
+
+/// Returns the link to the file behind one of a thread's descriptors, which may be `AT_FDCWD`.
+pub fn descriptor_path(thread: Pid, descriptor: i32) -> PathBuf {
+    match descriptor {
+        libc::AT_FDCWD => format!("/proc/{thread}/cwd").into(),
+        _ => format!("/proc/{thread}/fd/{descriptor}").into(),
+    }
+}
+
+/// Returns the flags of one of a thread's descriptors, including `O_CLOEXEC`.
+pub fn descriptor_flags(thread: Pid, descriptor: i32) -> Option<OFlags> {
+    let info = fs::read_to_string(format!("/proc/{thread}/fdinfo/{descriptor}")).ok()?;
+    let octal = info.lines().find_map(|line| line.strip_prefix("flags:"))?;
+    u32::from_str_radix(octal.trim(), 8)
+        .ok()
+        .map(OFlags::from_bits_retain)
+}
+
+/// Returns the number of a pseudo-terminal, if the thread's descriptor is its controlling side.
+pub fn terminal_number(thread: Pid, descriptor: i32) -> Option<u64> {
+    terminal_number_in(format!("/proc/{thread}/fdinfo/{descriptor}").as_ref())
+}
+
+fn terminal_number_in(descriptor_info: &Path) -> Option<u64> {
+    table_value(&fs::read_to_string(descriptor_info).ok()?, "tty-index:")
+}
+
+/// Whether one of the helper's descendants has the controlling side of this pseudo-terminal.
+pub fn command_controls_terminal(number: u64) -> bool {
+    descendants()
+        .iter()
+        .flat_map(|process| children(format!("/proc/{}/fdinfo", process.id).as_ref()))
+        .any(|info| terminal_number_in(&info) == Some(number))
 }
 
 /// Returns the number that follows `name` in a file such as `/proc/self/status`.

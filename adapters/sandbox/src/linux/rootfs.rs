@@ -119,6 +119,7 @@ impl RootBuilder {
             MountSource::Symlink(target) => self.create_symlink(at, target),
             MountSource::Empty => self.cover_with_empty(at),
             MountSource::Writable(path) => attach(&tree_at(path)?, &self.dir(at)?),
+            MountSource::File(path) => attach(&read_only(tree_at(path)?)?, &self.file(at)?),
             MountSource::ReadOnly(path) => attach(&read_only(tree_at(path)?)?, &self.dir(at)?),
             MountSource::Overlay { lower, upper, work } => {
                 let lower = lower

@@ -8,7 +8,7 @@ use libc::{
     SYS_socketpair, sock_filter,
 };
 
-use super::traced_calls;
+use super::{terminals, traced_calls};
 use crate::command::Network;
 
 #[cfg(target_arch = "x86_64")]
@@ -53,6 +53,30 @@ pub fn for_namespaces() -> Vec<sock_filter> {
     filter.finish()
 }
 
+/// The filter that passes calls to the broker in the namespace tier, or `None` if there are none to
+/// pass. The tracer would miss a rename that the broker handles, so a traced command gets no help
+/// with those.
+pub fn for_broker_in_namespaces(network: Network, is_traced: bool) -> Option<Vec<sock_filter>> {
+    let mut calls = Vec::new();
+    if network == Network::Granted {
+        calls.push(libc::SYS_connect);
+    }
+    if !is_traced {
+        calls.extend(traced_calls::RENAME_CALLS);
+    }
+    let mut filter = Filter::for_known_calls(X32_BIT, ALLOW);
+    filter.always(&calls, NOTIFY_BROKER);
+    (!calls.is_empty()).then(|| filter.finish())
+}
+
+/// The filter that keeps a command on its CPUs. A request for other CPUs succeeds and has no effect,
+/// because some programs cannot handle an error there.
+pub fn for_cpu_limit() -> Vec<sock_filter> {
+    let mut filter = Filter::for_known_calls(X32_BIT, ALLOW);
+    filter.always(&[libc::SYS_sched_setaffinity], fail(0));
+    filter.finish()
+}
+
 /// The filter for the Landlock tier. `has_scopes` says whether Landlock itself confines signals.
 pub fn for_landlock(network: Network, has_scopes: bool) -> Vec<sock_filter> {
     let mut filter = Filter::new();
@@ -60,7 +84,17 @@ pub fn for_landlock(network: Network, has_scopes: bool) -> Vec<sock_filter> {
     restrict_access_to_processes(&mut filter, has_scopes);
     restrict_file_attributes(&mut filter);
     refuse_shared_ipc(&mut filter);
+    open_terminals_in_broker(&mut filter);
     filter.finish()
+}
+
+fn open_terminals_in_broker(filter: &mut Filter) {
+    let is_marked = equals(terminals::MARK_ARGUMENT as u32, terminals::MARK);
+    for &call in terminals::OPEN_CALLS {
+        filter.when(call, &[is_marked], NOTIFY_BROKER);
+    }
+    let opens_subordinate = equals(1, libc::TIOCGPTPEER as i32);
+    filter.when(libc::SYS_ioctl, &[opens_subordinate], NOTIFY_BROKER);
 }
 
 fn restrict_network(filter: &mut Filter, network: Network) {
@@ -85,6 +119,29 @@ fn restrict_network(filter: &mut Filter, network: Network) {
                 &[equals(0, family), of_type(SOCK_STREAM), equals(2, protocol)],
                 ALLOW,
             );
+        }
+        for protocol in [0, libc::IPPROTO_UDP] {
+            let is_udp = [
+                equals(0, family),
+                of_type(libc::SOCK_DGRAM),
+                equals(2, protocol),
+            ];
+            filter.when(SYS_socket, &is_udp, NOTIFY_BROKER);
+        }
+    }
+    if network == Network::Granted {
+        // The kernel announces it on the network when a UDP socket joins a multicast group.
+        for (level, option) in [
+            (libc::IPPROTO_IP, libc::IP_ADD_MEMBERSHIP),
+            (libc::IPPROTO_IP, libc::IP_ADD_SOURCE_MEMBERSHIP),
+            (libc::IPPROTO_IP, libc::MCAST_JOIN_GROUP),
+            (libc::IPPROTO_IP, libc::MCAST_JOIN_SOURCE_GROUP),
+            (libc::IPPROTO_IPV6, libc::IPV6_ADD_MEMBERSHIP),
+            (libc::IPPROTO_IPV6, libc::MCAST_JOIN_GROUP),
+            (libc::IPPROTO_IPV6, libc::MCAST_JOIN_SOURCE_GROUP),
+        ] {
+            let joins = [equals(1, level), equals(2, option)];
+            filter.when(libc::SYS_setsockopt, &joins, fail(EACCES));
         }
     }
     filter.when(
@@ -185,7 +242,7 @@ fn refuse_shared_ipc(filter: &mut Filter) {
 
 /// The filter that stops a process at the calls which the tracer reads. If another filter refuses a
 /// call, the refusal takes precedence.
-pub fn for_tracing() -> Vec<sock_filter> {
+pub fn for_tracing(is_recording: bool, is_rewriting: bool) -> Vec<sock_filter> {
     let mut filter = Filter::for_known_calls(X32_BIT, TRACE);
     // Through io_uring a program could open files without being traced. Programs fall back on the
     // ordinary calls when it is missing.
@@ -200,8 +257,13 @@ pub fn for_tracing() -> Vec<sock_filter> {
     filter.when(libc::SYS_statx, &[has_flag(2, libc::AT_EMPTY_PATH)], ALLOW);
     filter.when(libc::SYS_clone, &[has_flag(0, libc::CLONE_UNTRACED)], TRACE);
     filter.always(&[libc::SYS_connect, libc::SYS_ptrace], TRACE);
+    if is_rewriting {
+        let calls = [libc::SYS_bind, libc::SYS_getsockname, libc::SYS_getpeername];
+        filter.always(&calls, TRACE);
+    }
     filter.always(
         &traced_calls::all()
+            .filter(|argument| is_recording || argument.path.is_some())
             .map(|argument| argument.call)
             .collect::<Vec<_>>(),
         TRACE,

@@ -3,7 +3,6 @@
 use std::collections::{BTreeSet, HashSet};
 use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader};
 use std::net::SocketAddr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
@@ -12,6 +11,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::procfs::descendants;
+use super::socket_tables::{listeners_on, rows};
 use crate::file_tree::children;
 
 /// The destination of a `connect` call.
@@ -62,21 +62,13 @@ impl ConnectionLog {
 }
 
 /// Whether a process outside the command listens on this TCP port.
-fn is_host_port(port: u16) -> bool {
-    listeners_on(port).next().is_some() && !is_own_port(port)
+pub fn is_host_port(port: u16) -> bool {
+    has_listener(port) && !is_own_port(port)
 }
 
-/// Returns the inodes of the sockets that listen on a TCP port.
-fn listeners_on(port: u16) -> impl Iterator<Item = String> {
-    const LISTENING: &str = "0A";
-    let suffix = format!(":{port:04X}");
-    // The kernel lists listening sockets first, so the rest of the table need not be read.
-    let listeners =
-        |table| rows(table).take_while(|row| row.get(3).is_some_and(|state| state == LISTENING));
-    let all = listeners("/proc/net/tcp").chain(listeners("/proc/net/tcp6"));
-    // Column 1 is the local address, column 3 the state, and column 9 the inode.
-    all.filter(move |row| row[1].ends_with(&suffix))
-        .filter_map(|row| row.into_iter().nth(9))
+/// Whether any process in this network namespace listens on this TCP port.
+pub fn has_listener(port: u16) -> bool {
+    listeners_on(port).next().is_some()
 }
 
 /// Whether the command itself listens on the abstract Unix socket with this name.
@@ -84,23 +76,11 @@ pub fn is_own_abstract(name: &[u8]) -> bool {
     const LISTENING: &str = "00010000";
     let listed = format!("@{}", String::from_utf8_lossy(name).replace('\0', "@"));
     // Column 3 has the flags, column 6 the inode, and column 7 the name.
-    let named =
-        rows("/proc/net/unix").filter(|row| row.get(7) == Some(&listed) && row[3] == LISTENING);
-    are_own(named.filter_map(|row| row.into_iter().nth(6)))
-}
-
-/// Splits a table in `/proc/net` into rows of columns, without its header.
-fn rows(table: &str) -> impl Iterator<Item = Vec<String>> + use<> {
-    let lines = File::open(table)
+    let named = File::open("/proc/net/unix")
         .into_iter()
-        .flat_map(|file| BufReader::new(file).split(b'\n').skip(1));
-    let words = |line: Vec<u8>| {
-        String::from_utf8_lossy(&line)
-            .split_whitespace()
-            .map(str::to_owned)
-            .collect()
-    };
-    lines.map_while(Result::ok).map(words)
+        .flat_map(rows)
+        .filter(|row| row.get(7) == Some(&listed) && row[3] == LISTENING);
+    are_own(named.filter_map(|row| row.into_iter().nth(6)))
 }
 
 /// Whether there is at least one socket, and the command's processes have all of them open.

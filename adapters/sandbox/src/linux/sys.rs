@@ -3,13 +3,16 @@
 //! Some of these functions require that the process has a single thread. Only the helper calls
 //! them, and it does so before it starts another thread.
 
-use std::ffi::c_long;
+use std::ffi::{OsString, c_long};
 use std::io;
 use std::mem::zeroed;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::ffi::OsStringExt;
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::Command;
 
+use rustix::io::Errno;
 use rustix::process::Pid;
 use rustix::thread::UnshareFlags;
 
@@ -220,6 +223,41 @@ pub fn respond_to_notification(
         .map(drop)
 }
 
+/// Installs a copy of a descriptor in the process whose call is suspended, and returns its number.
+pub fn add_descriptor(
+    listener: BorrowedFd,
+    request: &libc::seccomp_notif_addfd,
+) -> io::Result<i64> {
+    let number = libc::SECCOMP_IOCTL_NOTIF_ADDFD;
+    // SAFETY: the kernel reads the type that the ioctl's number names.
+    checked(unsafe { libc::ioctl(listener.as_raw_fd(), number, request) })
+}
+
+/// Gives a socket a filter that drops every incoming packet, and that cannot be removed.
+pub fn drop_all_packets(socket: BorrowedFd) -> io::Result<()> {
+    fn set<T>(socket: BorrowedFd, option: i32, value: &T) -> io::Result<()> {
+        let size = size_of::<T>() as libc::socklen_t;
+        let value = std::ptr::from_ref(value).cast();
+        // SAFETY: the kernel only reads the value and the instruction that it points to.
+        checked(unsafe {
+            libc::setsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, option, value, size)
+        })
+        .map(drop)
+    }
+    let mut keep_no_bytes = libc::sock_filter {
+        code: libc::BPF_RET as u16,
+        jt: 0,
+        jf: 0,
+        k: 0,
+    };
+    let program = libc::sock_fprog {
+        len: 1,
+        filter: &mut keep_no_bytes,
+    };
+    set(socket, libc::SO_ATTACH_FILTER, &program)?;
+    set(socket, libc::SO_LOCK_FILTER, &1_i32)
+}
+
 fn ptrace(request: impl Into<c_long>, thread: Pid, data: usize) -> io::Result<()> {
     // SAFETY: the requests that are made through this function take `data` as a number, not as an
     // address.
@@ -242,6 +280,7 @@ pub fn attach(child: Pid) -> io::Result<()> {
         | libc::PTRACE_O_TRACEFORK
         | libc::PTRACE_O_TRACEVFORK
         | libc::PTRACE_O_TRACECLONE
+        | libc::PTRACE_O_TRACESYSGOOD
         | libc::PTRACE_O_EXITKILL;
     ptrace(libc::PTRACE_SEIZE, child, options as usize)
 }
@@ -249,6 +288,51 @@ pub fn attach(child: Pid) -> io::Result<()> {
 /// Resumes a traced thread, and delivers `signal` to it unless that is 0.
 pub fn continue_thread(thread: Pid, signal: i32) -> io::Result<()> {
     ptrace(libc::PTRACE_CONT, thread, signal as usize)
+}
+
+/// Resumes a thread that has stopped before a call, and stops it again when the call returns.
+pub fn continue_until_return(thread: Pid) -> io::Result<()> {
+    ptrace(libc::PTRACE_SYSCALL, thread, 0)
+}
+
+/// Reads one set of a stopped thread's registers.
+pub fn read_registers(thread: Pid, set: usize, into: &mut [u64]) -> io::Result<()> {
+    let mut buffer = libc::iovec {
+        iov_base: into.as_mut_ptr().cast(),
+        iov_len: size_of_val(into),
+    };
+    let request = c_long::from(libc::PTRACE_GETREGSET);
+    // SAFETY: the kernel writes only within `into` and `buffer`, and any bytes are valid there.
+    checked(unsafe {
+        libc::syscall(
+            libc::SYS_ptrace,
+            request,
+            thread.as_raw_pid(),
+            set,
+            &mut buffer,
+        )
+    })
+    .map(drop)
+}
+
+/// Overwrites one set of a stopped thread's registers.
+pub fn write_registers<T>(thread: Pid, set: usize, values: &[T]) -> io::Result<()> {
+    let mut buffer = libc::iovec {
+        iov_base: values.as_ptr().cast_mut().cast(),
+        iov_len: size_of_val(values),
+    };
+    let request = c_long::from(libc::PTRACE_SETREGSET);
+    // SAFETY: the kernel only reads `values`, and writes only the length in `buffer`.
+    checked(unsafe {
+        libc::syscall(
+            libc::SYS_ptrace,
+            request,
+            thread.as_raw_pid(),
+            set,
+            &mut buffer,
+        )
+    })
+    .map(drop)
 }
 
 /// Leaves a traced thread stopped after a stop signal, until SIGCONT wakes it.
@@ -304,4 +388,41 @@ pub fn read_memory(thread: Pid, address: u64, into: &mut [u8]) -> io::Result<usi
     // SAFETY: the kernel writes only within `into`, and checks the other address itself.
     let count = unsafe { libc::process_vm_readv(thread.as_raw_pid(), &local, 1, &remote, 1, 0) };
     checked(count as c_long).map(|count| count as usize)
+}
+
+/// Copies into another thread's memory. This cannot change memory that is mapped read-only.
+pub fn write_memory(thread: Pid, address: u64, bytes: &[u8]) -> io::Result<()> {
+    let local = libc::iovec {
+        iov_base: bytes.as_ptr().cast_mut().cast(),
+        iov_len: bytes.len(),
+    };
+    let remote = libc::iovec {
+        iov_base: address as *mut _,
+        iov_len: bytes.len(),
+    };
+    // SAFETY: the kernel only reads `bytes`, and checks the other address itself.
+    let count = unsafe { libc::process_vm_writev(thread.as_raw_pid(), &local, 1, &remote, 1, 0) };
+    if checked(count as c_long)? as usize == bytes.len() {
+        Ok(())
+    } else {
+        Err(Errno::FAULT.into())
+    }
+}
+
+/// Copies a NUL-terminated path from another thread's memory.
+pub fn read_path(thread: Pid, pointer: u64) -> io::Result<PathBuf> {
+    /// A read within one aligned block never crosses into a page that may be unmapped.
+    const BLOCK_BYTES: usize = 512;
+    let mut path = Vec::new();
+    while path.len() < libc::PATH_MAX as usize {
+        let position = pointer.wrapping_add(path.len() as u64);
+        let block = &mut [0; BLOCK_BYTES][position as usize % BLOCK_BYTES..];
+        read_memory(thread, position, block)?;
+        let end = block.iter().position(|&byte| byte == 0);
+        path.extend(&block[..end.unwrap_or(block.len())]);
+        if end.is_some() {
+            return Ok(OsString::from_vec(path).into());
+        }
+    }
+    Err(Errno::NAMETOOLONG.into())
 }

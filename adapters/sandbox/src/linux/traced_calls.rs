@@ -2,6 +2,7 @@
 
 use std::ffi::c_long;
 
+use super::redirects::FollowSymlinks;
 use crate::trace::PathAccessKind::{self, Listed, LookedUp, Moved, Opened};
 
 /// `libc` has no name for this call on 64-bit Arm.
@@ -10,6 +11,32 @@ const SYS_RENAMEAT: c_long = if cfg!(target_arch = "x86_64") {
 } else {
     38
 };
+
+/// The calls that rename a file or a directory.
+pub const RENAME_CALLS: &[c_long] = &[
+    SYS_RENAMEAT,
+    libc::SYS_renameat2,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_rename,
+];
+
+/// The calls that follow a symlink at the end of their path, and have no flag to prevent that.
+const ALWAYS_FOLLOWING: &[c_long] = &[
+    libc::SYS_openat2,
+    libc::SYS_execve,
+    libc::SYS_truncate,
+    libc::SYS_faccessat,
+    libc::SYS_chdir,
+    libc::SYS_statfs,
+    libc::SYS_getxattr,
+    libc::SYS_listxattr,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_creat,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_stat,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_access,
+];
 
 /// One path that a system call takes. The numbers are positions among the call's arguments.
 pub struct PathArgument {
@@ -32,6 +59,30 @@ impl PathArgument {
             LookedUp
         } else {
             self.usage
+        }
+    }
+
+    /// Returns the descriptor that a relative path starts from, or `AT_FDCWD`.
+    pub fn dir_in(&self, arguments: &[u64; 6]) -> i32 {
+        self.dir
+            .map_or(libc::AT_FDCWD, |index| arguments[index] as i32)
+    }
+
+    /// Returns the symlinks that a call with these arguments follows in the path.
+    pub fn symlinks_followed(&self, arguments: &[u64; 6]) -> FollowSymlinks {
+        let has = |index: usize, flags| arguments[index] as i32 & flags != 0;
+        let follows_last = match (self.call, self.flags) {
+            (_, Some(index)) => !has(index, libc::O_NOFOLLOW | libc::O_EXCL),
+            (libc::SYS_statx, _) => !has(2, libc::AT_SYMLINK_NOFOLLOW),
+            (libc::SYS_newfstatat | libc::SYS_faccessat2, _) => !has(3, libc::AT_SYMLINK_NOFOLLOW),
+            (libc::SYS_execveat, _) => !has(4, libc::AT_SYMLINK_NOFOLLOW),
+            (libc::SYS_inotify_add_watch, _) => !has(2, libc::IN_DONT_FOLLOW as i32),
+            (call, _) => ALWAYS_FOLLOWING.contains(&call),
+        };
+        if follows_last {
+            FollowSymlinks::All
+        } else {
+            FollowSymlinks::AllButLast
         }
     }
 }
@@ -88,6 +139,13 @@ const COMMON: &[PathArgument] = &[
     relative(libc::SYS_faccessat2, 0, LookedUp),
     relative(libc::SYS_readlinkat, 0, LookedUp),
     plain(libc::SYS_chdir, 0, LookedUp),
+    plain(libc::SYS_statfs, 0, LookedUp),
+    plain(libc::SYS_getxattr, 0, LookedUp),
+    plain(libc::SYS_lgetxattr, 0, LookedUp),
+    plain(libc::SYS_listxattr, 0, LookedUp),
+    plain(libc::SYS_llistxattr, 0, LookedUp),
+    plain(libc::SYS_inotify_add_watch, 1, LookedUp),
+    relative(libc::SYS_mknodat, 0, LookedUp),
     relative(libc::SYS_mkdirat, 0, LookedUp),
     relative(libc::SYS_unlinkat, 0, LookedUp),
     relative(libc::SYS_symlinkat, 1, LookedUp),
@@ -112,6 +170,7 @@ const LEGACY: &[PathArgument] = &[
     plain(libc::SYS_lstat, 0, LookedUp),
     plain(libc::SYS_access, 0, LookedUp),
     plain(libc::SYS_readlink, 0, LookedUp),
+    plain(libc::SYS_mknod, 0, LookedUp),
     plain(libc::SYS_mkdir, 0, LookedUp),
     plain(libc::SYS_rmdir, 0, LookedUp),
     plain(libc::SYS_unlink, 0, LookedUp),

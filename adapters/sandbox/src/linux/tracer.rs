@@ -1,4 +1,5 @@
-//! Records the paths that a command uses and the addresses that it connects to.
+//! Follows a command with ptrace, to record the paths and addresses that it uses, to have its calls
+//! rewritten, or both.
 //!
 //! A seccomp filter stops a process at each system call that takes a path. The helper, which is
 //! attached with ptrace, then reads the arguments. Unlike inotify, this also sees files that were
@@ -6,24 +7,21 @@
 //! `EINTR`.
 
 use std::collections::HashMap;
-use std::ffi::OsString;
 use std::fs;
 use std::io::{self, Read, Write};
-use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use rustix::fs::{CWD, Mode, ResolveFlags};
-use rustix::io::Errno;
 use rustix::process::{DumpableBehavior, Pid};
 
-use super::mounts::PATH_ONLY;
+use super::call_rewriter::CallRewriter;
+use super::redirects::is_direct;
 use super::sockets::{ConnectionLog, SocketAddress};
 use super::traced_calls::{PathArgument, path_arguments};
-use super::{seccomp, sys};
+use super::{procfs, seccomp, sys};
 use crate::helper_protocol::{OsText, RawTrace};
 use crate::symlinks::resolve;
 use crate::trace::PathAccessKind;
@@ -31,11 +29,17 @@ use crate::trace::PathAccessKind;
 /// A trace with more paths than this counts as incomplete.
 const MAX_PATHS: usize = 2_000_000;
 
+/// The signal that `wait` reports for a thread that has stopped because its call has returned.
+const CALL_RETURNED: i32 = libc::SIGTRAP | 0x80;
+
 /// What has been recorded about one command so far.
 #[derive(Default)]
 pub struct Tracer {
+    /// Whether paths and connections are recorded.
+    is_recording: bool,
+    rewriter: Option<CallRewriter>,
     paths: HashMap<PathBuf, PathAccessKind>,
-    pub connections: ConnectionLog,
+    connections: ConnectionLog,
     /// Whether some call could not be read, which makes `paths` incomplete.
     has_missed_calls: bool,
     /// Whether the command tried something that cannot work while it is traced.
@@ -47,10 +51,15 @@ impl Tracer {
     /// tracer is returned.
     ///
     /// This requires a single thread, which must also be the one that calls [`Self::resume`].
-    pub fn start(mut shell: Command) -> io::Result<(Pid, Option<Self>)> {
+    pub fn start(
+        mut shell: Command,
+        is_recording: bool,
+        rewriter: Option<CallRewriter>,
+    ) -> io::Result<(Pid, Option<Self>)> {
+        let filter = seccomp::for_tracing(is_recording, rewriter.is_some());
         let (mut ours, theirs) = UnixStream::pair()?;
         let Some(child) = sys::fork()? else {
-            let error = match prepare_child(&mut shell, theirs) {
+            let error = match prepare_child(&mut shell, theirs, filter) {
                 Ok(()) => shell.exec(),
                 Err(error) => error,
             };
@@ -64,16 +73,26 @@ impl Tracer {
         ours.read_exact(&mut [0])?;
         let is_attached = sys::attach(child).is_ok();
         ours.write_all(&[is_attached.into()])?;
-        Ok((child, is_attached.then(Self::default)))
+        let tracer = Self {
+            is_recording,
+            rewriter,
+            ..Self::default()
+        };
+        Ok((child, is_attached.then_some(tracer)))
     }
 
     /// Records what a stopped thread is doing, and resumes it. `status` is what `wait` reported.
     pub fn resume(&mut self, thread: Pid, status: i32) {
         let signal = libc::WSTOPSIG(status);
         let event = status >> 16;
-        let recorded = match event {
-            libc::PTRACE_EVENT_SECCOMP => self.record_call(thread),
-            libc::PTRACE_EVENT_EXEC => self.record_program(thread),
+        // A new thread stops with `PTRACE_EVENT_STOP` before it does anything else.
+        if matches!(event, libc::PTRACE_EVENT_EXEC | libc::PTRACE_EVENT_STOP) {
+            self.forget(thread);
+        }
+        let recorded = match (event, &mut self.rewriter) {
+            (libc::PTRACE_EVENT_SECCOMP, _) => self.handle_call(thread),
+            (libc::PTRACE_EVENT_EXEC, _) if self.is_recording => self.record_program(thread),
+            (0, Some(rewriter)) if signal == CALL_RETURNED => rewriter.after_call(thread),
             _ => Ok(()),
         };
         // Other errors mean that the thread has been killed, or that its own call is about to fail.
@@ -84,27 +103,45 @@ impl Tracer {
             )
         });
         // This fails only when the thread has been killed.
+        let awaits_return = |rewriter: &CallRewriter| rewriter.awaits_return(thread);
         let _ = match event {
-            0 => sys::continue_thread(thread, signal),
+            libc::PTRACE_EVENT_SECCOMP if self.rewriter.as_ref().is_some_and(awaits_return) => {
+                sys::continue_until_return(thread)
+            }
+            0 if signal != CALL_RETURNED => sys::continue_thread(thread, signal),
             libc::PTRACE_EVENT_STOP if signal != libc::SIGTRAP => sys::leave_stopped(thread),
             _ => sys::continue_thread(thread, 0),
         };
     }
 
-    pub fn finish(self) -> RawTrace {
+    /// Returns the log in which connections are recorded, if they are.
+    pub fn connection_log(&self) -> Option<ConnectionLog> {
+        self.is_recording.then(|| self.connections.clone())
+    }
+
+    /// Forgets the state of a thread that has ended, or whose memory is new.
+    pub fn forget(&mut self, thread: Pid) {
+        if let Some(rewriter) = &mut self.rewriter {
+            rewriter.forget(thread);
+        }
+    }
+
+    /// Returns what was recorded, or `None` if there is nothing to report.
+    pub fn finish(self) -> Option<RawTrace> {
+        let has_all_paths = self.is_recording && !self.has_missed_calls;
         let paths = self
             .paths
             .into_iter()
             .map(|(path, usage)| (OsText::new(path), usage));
-        RawTrace {
-            paths: (!self.has_missed_calls).then(|| paths.collect()),
+        (self.is_recording || self.conflicted_with_tracer).then(|| RawTrace {
+            paths: has_all_paths.then(|| paths.collect()),
             connections: self.connections.to_vec(),
             conflicted_with_tracer: self.conflicted_with_tracer,
-        }
+        })
     }
 
-    fn record_call(&mut self, thread: Pid) -> io::Result<()> {
-        let call = sys::traced_call(thread)?;
+    fn handle_call(&mut self, thread: Pid) -> io::Result<()> {
+        let mut call = sys::traced_call(thread)?;
         if !seccomp::is_native(call.architecture, call.number) {
             return Err(io::ErrorKind::Unsupported.into());
         }
@@ -116,6 +153,12 @@ impl Tracer {
                 Ok(())
             }
             number => {
+                if let Some(rewriter) = &mut self.rewriter {
+                    rewriter.before_call(thread, &mut call)?;
+                }
+                if !self.is_recording {
+                    return Ok(());
+                }
                 for argument in path_arguments(number) {
                     let usage = argument.usage_in(&call.arguments);
                     self.record_path(&absolute_path(thread, argument, &call.arguments)?, usage);
@@ -175,34 +218,22 @@ impl Tracer {
 
 /// Waits in the child for the helper to attach. The filter is installed only if that succeeded,
 /// because without a tracer every filtered call would fail.
-fn prepare_child(shell: &mut Command, mut helper: UnixStream) -> io::Result<()> {
+fn prepare_child(
+    shell: &mut Command,
+    mut helper: UnixStream,
+    filter: Vec<libc::sock_filter>,
+) -> io::Result<()> {
     rustix::process::set_dumpable_behavior(DumpableBehavior::Dumpable)?;
     let mut is_attached = [0];
     helper.write_all(&[0])?;
     helper.read_exact(&mut is_attached)?;
     if is_attached == [1] {
-        sys::before_exec(shell, || {
+        sys::before_exec(shell, move || {
             rustix::thread::set_no_new_privs(true)?;
-            sys::install_filter(&seccomp::for_tracing())
+            sys::install_filter(&filter)
         });
     }
     Ok(())
-}
-
-/// Whether `path` contains neither a symlink nor `..`. This takes one system call, whereas
-/// resolving the path takes many.
-fn is_direct(path: &Path) -> bool {
-    let open = || {
-        rustix::fs::openat2(
-            CWD,
-            path,
-            PATH_ONLY,
-            Mode::empty(),
-            ResolveFlags::NO_SYMLINKS,
-        )
-    };
-    !path.components().any(|name| name == Component::ParentDir)
-        && matches!(open(), Ok(_) | Err(Errno::NOENT | Errno::NOTDIR))
 }
 
 /// Reads a path argument from a thread's memory, and makes it absolute.
@@ -212,7 +243,7 @@ fn absolute_path(
     arguments: &[u64; 6],
 ) -> io::Result<PathBuf> {
     let named = match argument.path {
-        Some(index) => read_path(thread, arguments[index])?,
+        Some(index) => sys::read_path(thread, arguments[index])?,
         None => PathBuf::new(),
     };
     if let Ok(rest) = named.strip_prefix("/proc/self") {
@@ -221,26 +252,6 @@ fn absolute_path(
     if named.is_absolute() {
         return Ok(named);
     }
-    let dir = match argument.dir.map(|index| arguments[index] as i32) {
-        None | Some(libc::AT_FDCWD) => format!("/proc/{thread}/cwd"),
-        Some(descriptor) => format!("/proc/{thread}/fd/{descriptor}"),
-    };
+    let dir = procfs::descriptor_path(thread, argument.dir_in(arguments));
     Ok(fs::read_link(dir)?.join(named))
-}
-
-fn read_path(thread: Pid, pointer: u64) -> io::Result<PathBuf> {
-    /// A read within one aligned block never crosses into a page that may be unmapped.
-    const BLOCK_BYTES: usize = 512;
-    let mut path = Vec::new();
-    while path.len() < libc::PATH_MAX as usize {
-        let position = pointer.wrapping_add(path.len() as u64);
-        let block = &mut [0; BLOCK_BYTES][position as usize % BLOCK_BYTES..];
-        sys::read_memory(thread, position, block)?;
-        let end = block.iter().position(|&byte| byte == 0);
-        path.extend(&block[..end.unwrap_or(block.len())]);
-        if end.is_some() {
-            return Ok(OsString::from_vec(path).into());
-        }
-    }
-    Err(Errno::NAMETOOLONG.into())
 }

@@ -4,6 +4,7 @@
 mod proxy;
 mod upstream;
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
@@ -20,6 +21,8 @@ use self::proxy::Proxy;
 use self::upstream::UpstreamSettings;
 use crate::command::{LoopbackService, Network, SandboxCommand, ToolchainWrites};
 use crate::environment::{Environment, PROXIES, PROXY_EXCEPTIONS};
+use crate::helper_protocol::RefusedConnections;
+use crate::os;
 use crate::shared_loopback::SharedLoopback;
 
 /// In a private network namespace, ports are assigned downward from this one. It is above the range
@@ -45,6 +48,8 @@ enum Handler {
 pub struct Listeners {
     /// The loopback addresses that the command may connect to.
     pub addresses: Vec<SocketAddr>,
+    /// The one of `addresses` at which the proxy listens, if there is a proxy.
+    pub proxy_address: Option<SocketAddr>,
     /// The environment variables that point the command to the proxy.
     pub variables: Vec<(OsString, OsString)>,
     /// The handlers whose sockets the helper has yet to bind, in the order of `addresses`.
@@ -126,6 +131,7 @@ impl Listeners {
             address
         };
         self.addresses.push(address);
+        self.proxy_address = Some(address);
         self.set_variables(PROXIES, &format!("http://{address}"));
         self.set_variables(PROXY_EXCEPTIONS, "localhost,127.0.0.1,::1");
         self.set_variables(&["NODE_USE_ENV_PROXY"], "1");
@@ -173,11 +179,18 @@ impl Listeners {
             .unwrap_or_default()
     }
 
-    pub fn refused_hosts(&self) -> Vec<String> {
-        self.proxy
-            .as_deref()
-            .map(Proxy::refused)
-            .unwrap_or_default()
+    /// Returns the hosts that the proxy or the helper has refused. A loopback port counts only if
+    /// the host has a server on it, because otherwise a grant would not help.
+    pub fn refused_hosts(&self, by_helper: RefusedConnections) -> Vec<String> {
+        let by_proxy = self.proxy.iter().flat_map(|proxy| proxy.refused());
+        let local_servers = (by_helper.local_ports.into_iter())
+            .filter(|&port| os::has_listener(port))
+            .map(|port| format!("localhost:{port}"));
+        let all: BTreeSet<String> = by_proxy
+            .chain(by_helper.hosts)
+            .chain(local_servers)
+            .collect();
+        all.into_iter().collect()
     }
 }
 

@@ -25,6 +25,7 @@ use tokio::net::{TcpStream, lookup_host};
 use tokio::task::JoinSet;
 
 use super::upstream::UpstreamSettings;
+use crate::helper_protocol::grant_for;
 
 /// The limit on a request's line and headers together.
 const MAX_HEAD_BYTES: usize = 64 << 10;
@@ -173,14 +174,9 @@ impl Proxy {
     }
 
     fn record_refused(&self, target: &Target) {
-        // The user would leave the usual ports out of a grant.
-        let mut host = target.host();
-        if matches!(target.port, 80 | 443) {
-            host.port = None;
-        }
         let mut refused = self.refused.lock();
         if refused.len() < MAX_REFUSED {
-            refused.insert(host.to_string());
+            refused.insert(grant_for(target.host()));
         }
     }
 }

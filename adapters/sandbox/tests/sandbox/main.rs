@@ -6,6 +6,7 @@ mod fixture;
 mod layers;
 mod limits;
 mod network;
+mod ordinary_tools;
 mod processes;
 mod terminals;
 mod toolchains;
