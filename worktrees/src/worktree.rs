@@ -314,8 +314,36 @@ impl Worktree {
     ) -> Result<Option<Vec<WrittenFile>>> {
         let paths = paths.clone();
         self.run_blocking(move |inner| {
-            read_written_files(&inner.work_dirs, &paths, limit_bytes)
-                .with_path(&inner.work_dirs.files)
+            read_written_files(
+                &inner.work_dirs,
+                LayerPart::Tree,
+                &paths,
+                |_| false,
+                limit_bytes,
+            )
+            .with_path(&inner.work_dirs.files)
+        })
+        .await
+    }
+
+    /// Like [`Self::written_files`], for the private home. The directories that `is_skipped`
+    /// selects are not searched.
+    pub async fn written_home_files(
+        &self,
+        paths: &PathSet,
+        is_skipped: fn(&RepoPath) -> bool,
+        limit_bytes: u64,
+    ) -> Result<Option<Vec<WrittenFile>>> {
+        let paths = paths.clone();
+        self.run_blocking(move |inner| {
+            read_written_files(
+                &inner.work_dirs,
+                LayerPart::Home,
+                &paths,
+                is_skipped,
+                limit_bytes,
+            )
+            .with_path(&inner.work_dirs.files)
         })
         .await
     }

@@ -16,17 +16,19 @@ use crate::work_dirs::WorkDirs;
 pub type WrittenFile = (RepoPath, Vec<u8>);
 
 /// Returns the regular files in `wanted` that differ from those that the worktree started with,
-/// sorted by path. Symlinks are not followed. Returns `None` if the files total more than
-/// `limit_bytes`.
+/// sorted by path. Symlinks are not followed, and neither are the directories that `is_skipped`
+/// selects. Returns `None` if the files total more than `limit_bytes`.
 pub fn read_written_files(
     work_dirs: &WorkDirs,
+    part: LayerPart,
     wanted: &PathSet,
+    is_skipped: fn(&RepoPath) -> bool,
     limit_bytes: u64,
 ) -> io::Result<Option<Vec<WrittenFile>>> {
-    let root = work_dirs.dir(LayerPart::Tree);
+    let root = work_dirs.dir(part);
     let mut found = Vec::new();
     let mut bytes_left = limit_bytes;
-    let mut pending = vec![(PathBuf::new(), work_dirs.stack.merged(LayerPart::Tree))];
+    let mut pending = vec![(PathBuf::new(), work_dirs.stack.merged(part))];
     while let Some((dir, merged)) = pending.pop() {
         let mut originals = merged.list()?;
         make_accessible(&root.join(&dir))?;
@@ -36,7 +38,7 @@ pub fn read_written_files(
             let path = to_repo_path(&relative);
             let original = originals.remove(&entry.file_name());
             let kind = entry.file_type()?;
-            if kind.is_dir() && wanted.may_match_under(&path) {
+            if kind.is_dir() && wanted.may_match_under(&path) && !is_skipped(&path) {
                 let merged = if let Some(MergedEntry::Dir(merged)) = original {
                     merged
                 } else {

@@ -8,8 +8,8 @@ use ropewalk_topology::{Agent, AgentOutcome, Cost, Event, RedactedOutput, Role};
 use ropewalk_worktrees::Worktree;
 
 use super::driver::AgentResult;
-use super::driver_for;
 use super::usage_file::UsageFile;
+use super::{driver_for, saved_conversation};
 use crate::context::Context;
 use crate::error::Error;
 
@@ -73,6 +73,7 @@ pub(crate) async fn recover(
         context.journal.sync().await?;
         save_estimate(worktree, None);
     }
+    saved_conversation::save(context, role, agent, worktree).await?;
     let mut output = worktree.note(OUTPUT_NOTE);
     let outcome = match worktree.last_exit() {
         Some(exit) => driver_for(agent).outcome_after_crash(exit),

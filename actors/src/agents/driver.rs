@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use futures::future::BoxFuture;
 use ropewalk_agent_clis::UsageLimits;
-use ropewalk_topology::{AgentOutcome, CommitId, Exit, PackageId, Plan, Snapshot};
+use ropewalk_topology::{AgentOutcome, CommitId, Exit, PackageId, PathSet, Plan, Snapshot};
 use ropewalk_worktrees::Worktree;
 
 use super::invocation::AgentInvocation;
@@ -40,6 +40,12 @@ pub(crate) trait AgentDriver: Send + Sync {
     /// The outcome of a launch that ended with `exit` while its supervisor was dead.
     fn outcome_after_crash(&self, _exit: Exit) -> AgentOutcome {
         AgentOutcome::Interrupted
+    }
+
+    /// The files under the private home directory in which the agent keeps the session with this
+    /// id. With `None`, no conversation is saved.
+    fn conversation_files(&self, _id: &str) -> Option<PathSet> {
+        None
     }
 
     /// When the agent may be launched again, if its sign-in has reached a usage limit.

@@ -4,14 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ropewalk_gateway::{GatewaySession, ProviderAccess, Recorder, SessionStatus};
+use ropewalk_topology::prompts::ConversationPlan;
 use ropewalk_topology::{Agent, AgentOutcome, Exit, Role, Run};
 use ropewalk_worktrees::ActiveInstant;
 use tracing::Instrument;
 
 use super::call_recorder::CallRecorder;
 use super::driver::{AgentResult, Workspace};
-use super::driver_for;
 use super::transcript::Transcript;
+use super::{driver_for, saved_conversation};
 use crate::context::Context;
 use crate::error::{Abort, Error};
 
@@ -25,13 +26,16 @@ pub(super) const USAGE_GRACE: Duration = Duration::from_secs(3);
 const MIN_SLEEP: Duration = Duration::from_millis(20);
 
 /// One launch of an agent.
+#[derive(Clone)]
 pub(crate) struct AgentInvocation<'a> {
     pub context: &'a Context,
     /// The session that the launch's events belong to.
     pub role: &'a Role,
     pub agent: &'a Agent,
-    /// The prompt, already redacted.
+    /// The whole prompt, already redacted.
     pub prompt: &'a str,
+    /// Which saved conversation a worker's program continues. With `None`, none is loaded or saved.
+    pub conversation: Option<&'a ConversationPlan>,
     /// Extra environment variables for an agent that is a program.
     pub env: Vec<(String, String)>,
     /// The time from which the agent's timeout is measured.
@@ -47,7 +51,15 @@ impl AgentInvocation<'_> {
         let driver = driver_for(self.agent);
         let span = tracing::info_span!("agent", role = %self.role, model = self.agent.model);
         tracing::debug!(parent: &span, prompt_bytes = self.prompt.len(), "launching the agent");
+        let (context, role, agent) = (self.context, self.role, self.agent);
+        let worktree = match workspace {
+            Workspace::Worktree(worktree) => self.conversation.and(Some(worktree)),
+            Workspace::Commit(_) => None,
+        };
         let result = driver.run(self, workspace).instrument(span.clone()).await?;
+        if let Some(worktree) = worktree {
+            saved_conversation::save(context, role, agent, worktree).await?;
+        }
         tracing::debug!(
             parent: &span,
             is_done = result.outcome == AgentOutcome::Done,

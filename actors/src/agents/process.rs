@@ -204,7 +204,14 @@ impl<H: OutputHandler> Monitor<'_, H> {
     ) -> Result<(Exit, Option<AgentOutcome>), Error> {
         let mut usage_watch = UsageWatch::new(self.worktree);
         let mut running = Box::pin(self.worktree.run(command));
-        let mut must_stop = pin!(self.invocation.wait_for_stop(self.session, |_| true));
+        let mut must_stop = pin!(async {
+            tokio::select! {
+                outcome = self.invocation.wait_for_stop(self.session, |_| true) => outcome,
+                outcome = self.invocation.transcript.wait_for_lack_of_progress(self.worktree) => {
+                    outcome
+                }
+            }
+        });
         let mut stop_reason = None;
         loop {
             let deadline = self.run_timers()?;

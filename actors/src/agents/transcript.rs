@@ -7,8 +7,12 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use ropewalk_topology::{Event, RedactedOutput, Role, Secrets, TranscriptEntry, text};
+use ropewalk_topology::{
+    AgentOutcome, Event, RedactedOutput, Role, Secrets, TranscriptEntry, text,
+};
+use ropewalk_worktrees::Worktree;
 
+use super::progress::ProgressWatch;
 use crate::context::Context;
 use crate::journal::Journal;
 
@@ -43,6 +47,7 @@ struct State {
     /// even if other output comes between its pieces.
     unfinished: Option<(StreamedText, RedactedOutput)>,
     logged_bytes: usize,
+    progress: ProgressWatch,
 }
 
 impl Transcript {
@@ -56,6 +61,7 @@ impl Transcript {
             is_at_line_start: true,
             unfinished: None,
             logged_bytes: 0,
+            progress: ProgressWatch::default(),
         })))
     }
 
@@ -69,6 +75,7 @@ impl Transcript {
     pub fn report(&self, entry: TranscriptEntry) {
         let mut state = self.0.lock();
         state.finish_streamed_text();
+        state.progress.observe(&entry);
         let entry = state.redact(entry);
         state.add_line(&readable_text(&entry));
         state.record(entry);
@@ -105,6 +112,12 @@ impl Transcript {
     /// Calls `read` with the output so far.
     pub fn read_output<T>(&self, read: impl FnOnce(&RedactedOutput) -> T) -> T {
         read(&self.0.lock().output)
+    }
+
+    /// Returns the agent's outcome once the reported tool calls show that it makes no progress.
+    pub async fn wait_for_lack_of_progress(&self, worktree: &Worktree) -> AgentOutcome {
+        let waiting = self.0.lock().progress.wait_for_stop(worktree);
+        waiting.await
     }
 
     /// Ends the transcript, and returns the whole output.

@@ -146,6 +146,7 @@ impl ReadOnlyAgent<'_> {
             role: &self.role,
             agent,
             prompt,
+            conversation: None,
             env: self.variables(),
             started: ActiveInstant::now(),
             transcript: Transcript::new(self.context, &self.role),

@@ -1,5 +1,6 @@
 //! Runs one attempt at a package, or recovers an attempt that a dead worker left open.
 
+use ropewalk_topology::prompts::ConversationPlan;
 use ropewalk_topology::{
     Agent, AgentOutcome, Attempt, CaptureResult, CommitId, Event, Item, LastAttempt, PathSet, Role,
     text,
@@ -81,7 +82,14 @@ impl PackageSession {
             None
         };
         context.inject_lessons(&self.role).await?;
-        let prompt = self.prompt(with_earlier_edits.is_some()).await?;
+        let (prompt, conversation) = self.prompt(with_earlier_edits.is_some()).await?;
+        let sent_prompt = match conversation
+            .as_ref()
+            .and_then(|plan| plan.continuation.as_ref())
+        {
+            Some(continuation) => context.redact(&continuation.prompt),
+            None => prompt.clone(),
+        };
         let attempt = Attempt {
             worktree: with_earlier_edits.unwrap_or_else(|| start.clone()),
             start,
@@ -90,7 +98,7 @@ impl PackageSession {
             start: attempt.start.clone(),
             worktree: attempt.worktree.clone(),
             messages,
-            prompt: context.journal.add_artifact(prompt.clone().into_bytes()),
+            prompt: context.journal.add_artifact(sent_prompt.into_bytes()),
         };
 
         tracing::debug!("waiting for a slot");
@@ -106,7 +114,9 @@ impl PackageSession {
             }
             let worktree = scopeguard::ScopeGuard::into_inner(worktree);
             self.record(started)?;
-            return self.run_in_worktree(&attempt, &prompt, worktree).await;
+            return self
+                .run_in_worktree(&attempt, &prompt, conversation.as_ref(), worktree)
+                .await;
         }
 
         if !self.is_launch_still_wanted() {
@@ -128,7 +138,7 @@ impl PackageSession {
         if !driver_for(&agent).needs_worktree() {
             // A stopping run gives out no slots, and the agent needs none just to report its end.
             let _slot = context.acquire_slot().await.ok();
-            let prompt = self.prompt(attempt.worktree != attempt.start).await?;
+            let (prompt, _) = self.prompt(attempt.worktree != attempt.start).await?;
             return self.run_without_worktree(&attempt, &prompt).await;
         }
         let name = self.launch_name(Launch::Current);
@@ -175,6 +185,7 @@ impl PackageSession {
         &self,
         attempt: &Attempt,
         prompt: &str,
+        conversation: Option<&ConversationPlan>,
         worktree: Worktree,
     ) -> Result<(), Abort> {
         self.context.journal.sync().await?;
@@ -183,6 +194,7 @@ impl PackageSession {
             role: &self.role,
             agent: &self.agent(),
             prompt,
+            conversation,
             env: self.agent_variables(),
             started: ActiveInstant::now(),
             transcript: Transcript::new(&self.context, &self.role),
@@ -205,6 +217,7 @@ impl PackageSession {
             role: &self.role,
             agent: &self.agent(),
             prompt,
+            conversation: None,
             env: Vec::new(),
             started: ActiveInstant::ago(self.read(|run| run.running_time(&self.role))),
             transcript: Transcript::new(&self.context, &self.role),
@@ -246,17 +259,27 @@ impl PackageSession {
         })
     }
 
-    /// `edits_kept` says whether the agent starts from the edits of an earlier attempt.
-    async fn prompt(&self, edits_kept: bool) -> Result<String, Error> {
+    /// Returns the whole prompt, and which conversation the agent continues if it is a program that
+    /// can have one. `edits_kept` says whether it starts from the edits of an earlier attempt.
+    async fn prompt(&self, edits_kept: bool) -> Result<(String, Option<ConversationPlan>), Error> {
         let last_attempt = LastAttempt {
             output: self.last_failure_output().await?,
             conflict: self.conflict_diffs().await?,
             edits_kept,
         };
-        let prompt = self.read(|run| run.worker_prompt(&self.role, &self.package, &last_attempt));
-        Ok(self
-            .context
-            .redact(&(prompt + &self.subject_request().await?)))
+        let Self { role, package, .. } = self;
+        let agent = self.agent();
+        let format = (agent.is_model_driven() && driver_for(&agent).needs_worktree())
+            .then(|| agent.conversation_format());
+        let (prompt, conversation) = self.read(|run| {
+            let plan = |format| run.conversation_plan(role, package, &last_attempt, format);
+            (
+                run.worker_prompt(role, package, &last_attempt),
+                format.map(plan),
+            )
+        });
+        let prompt = prompt + &self.subject_request().await?;
+        Ok((self.context.redact(&prompt), conversation))
     }
 
     /// A reviser is told about the review, and not about failures that the package has overcome.

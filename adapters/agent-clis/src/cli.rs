@@ -3,11 +3,12 @@
 use std::fmt::Debug;
 use std::path::Path;
 
-use ropewalk_types::Provider;
+use ropewalk_types::{PathSet, Provider};
 
-use crate::launch::{AuthMode, LaunchBuilder};
+use crate::launch::{AuthMode, LaunchBuilder, Session};
 use crate::login::{Login, SignInSpec, UnusableSignIn};
 use crate::output_parser::{EventParser, OutputParser};
+use crate::repository_setup::{RepositoryFiles, RepositorySetup, SetupBuilder};
 use crate::settings::{BaseUrlOverride, EnvLookup, SettingsFiles};
 
 /// Everything that Ropewalk needs to know about one coding agent's command-line program.
@@ -28,7 +29,25 @@ pub trait AgentCli: Debug + Sync {
     ///
     /// The result must keep the CLI from loading a repository's settings, which could name another
     /// server or a program to run.
-    fn configure(&self, model: Option<&str>, auth: AuthMode) -> LaunchBuilder;
+    fn configure(
+        &self,
+        model: Option<&str>,
+        auth: AuthMode,
+        setup: &RepositorySetup,
+    ) -> LaunchBuilder;
+
+    /// Names the files in which a repository sets this CLI up, and what is taken from each.
+    fn read_setup(&self, setup: &mut SetupBuilder);
+
+    /// A pattern for the files under the home directory that hold the session with this id.
+    fn session_files(&self, id: &str) -> String;
+
+    /// Makes the launch continue a session.
+    fn resume(&self, launch: &mut LaunchBuilder, session: Session);
+
+    /// Makes the launch start a new session, even if the home directory has the files of one that
+    /// the CLI could not load.
+    fn start_session(&self, _launch: &mut LaunchBuilder) {}
 
     /// Creates the function that interprets the JSON events of one run.
     fn event_parser(&self) -> EventParser;
@@ -103,6 +122,27 @@ impl dyn AgentCli {
         self.settings_files()
             .iter()
             .find_map(|files| files.redirection(provider, home, env))
+    }
+
+    /// Chooses what the CLI is given of a repository's skills, subagents, commands and hooks.
+    pub fn repository_setup(
+        &self,
+        files: &dyn RepositoryFiles,
+        runs_hooks: bool,
+    ) -> RepositorySetup {
+        let mut builder = SetupBuilder::new(files, runs_hooks);
+        self.read_setup(&mut builder);
+        builder.setup
+    }
+
+    /// Returns the files under the home directory that hold a session. Returns `None` unless the id
+    /// is a plain word, because it becomes part of a path and of a command.
+    pub fn session_paths(&self, id: &str) -> Option<PathSet> {
+        let is_in_word = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
+        if !(1..=128).contains(&id.len()) || id.starts_with('-') || !id.chars().all(is_in_word) {
+            return None;
+        }
+        PathSet::parse([self.session_files(id).as_str()]).ok()
     }
 
     /// Creates a parser for the output of one run.

@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use std::path::PathBuf;
 
 use crate::cli::AgentCli;
-use crate::launch::{AuthMode, Launch};
+use crate::launch::{AuthMode, Launch, LaunchOptions};
 
 /// A CLI that was found on this machine.
 #[derive(Debug, Clone)]
@@ -72,8 +72,15 @@ impl dyn AgentCli {
 
 impl InstalledCli {
     /// Describes how to start the CLI once. With no `model`, the CLI chooses.
-    pub fn launch(&self, model: Option<&str>, auth: AuthMode) -> Launch {
-        self.cli.configure(model, auth).build(&self.command)
+    pub fn launch(&self, model: Option<&str>, auth: AuthMode, options: LaunchOptions) -> Launch {
+        let mut launch = self.cli.configure(model, auth, &options.setup);
+        launch.add_setup(&options.setup);
+        match options.session {
+            Some(session) => self.cli.resume(&mut launch, session),
+            None => self.cli.start_session(&mut launch),
+        }
+        launch.arguments(options.args);
+        launch.build(&self.command)
     }
 }
 

@@ -2,7 +2,9 @@
 
 use std::path::PathBuf;
 
-use ropewalk_types::{Provider, Usd};
+use ropewalk_types::{Provider, TokenCounts, Usd};
+
+use crate::repository_setup::RepositorySetup;
 
 /// How a CLI authenticates to its model.
 #[derive(Debug, Clone, Copy)]
@@ -25,6 +27,27 @@ pub enum AuthMode<'a> {
     },
 }
 
+/// What one launch is given besides its model and its credentials.
+#[derive(Debug, Default)]
+pub struct LaunchOptions<'a> {
+    /// The agent's `args`, which follow the preset's own arguments.
+    pub args: &'a [String],
+    /// The repository's skills, subagents, commands and hooks.
+    pub setup: RepositorySetup,
+    /// The session to continue, or `None` to start a new one.
+    pub session: Option<Session>,
+}
+
+/// A session that a CLI kept during an earlier launch.
+#[derive(Debug)]
+pub struct Session {
+    /// The CLI's own id for the session.
+    pub id: String,
+    /// The files that matched [`AgentCli::session_files`](crate::AgentCli::session_files), by their
+    /// paths under the home directory.
+    pub files: Vec<(PathBuf, Vec<u8>)>,
+}
+
 /// Everything that is needed to start a CLI once.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Launch {
@@ -34,15 +57,22 @@ pub struct Launch {
     /// The environment variables to set.
     pub variables: Vec<(String, String)>,
     /// The files to write first, by their paths under the private home directory.
-    pub files: Vec<(PathBuf, String)>,
+    pub files: Vec<(PathBuf, Vec<u8>)>,
+    /// The tokens of earlier launches, which the CLI will include in the total that it reports.
+    pub earlier_tokens: TokenCounts,
 }
 
 /// Collects the parts of a [`Launch`] that do not depend on where the CLI is installed.
 #[derive(Default)]
 pub struct LaunchBuilder {
     arguments: Vec<String>,
+    /// Shell text that follows all other arguments. It is not quoted.
+    last_words: String,
+    /// Shell commands that run before the CLI.
+    preparations: Vec<String>,
     variables: Vec<(String, String)>,
-    files: Vec<(PathBuf, String)>,
+    files: Vec<(PathBuf, Vec<u8>)>,
+    pub(crate) earlier_tokens: TokenCounts,
 }
 
 impl LaunchBuilder {
@@ -59,13 +89,44 @@ impl LaunchBuilder {
         self.arguments.push(format!("{flag}={value}"));
     }
 
+    pub(crate) fn arguments(&mut self, arguments: &[impl AsRef<str>]) {
+        let arguments = arguments
+            .iter()
+            .map(|argument| argument.as_ref().to_owned());
+        self.arguments.extend(arguments);
+    }
+
+    /// Ends the command with shell text, which comes after the agent's own `args`.
+    pub(crate) fn end_with(&mut self, shell_text: &str) {
+        self.last_words = format!(" {shell_text}");
+    }
+
+    /// Adds a shell command that runs before the CLI.
+    pub(crate) fn prepare(&mut self, command: &str) {
+        self.preparations.push(format!("{command}; "));
+    }
+
+    /// Puts the repository's skills, subagents and commands into the home directory.
+    pub(crate) fn add_setup(&mut self, setup: &RepositorySetup) {
+        for (path, content) in &setup.files {
+            self.home_file(path, content.clone());
+        }
+        // A link keeps a skill's scripts executable, and costs nothing however large the skill is.
+        for (directory, in_home) in &setup.links {
+            let (parent, _) = in_home.rsplit_once('/').unwrap_or_default();
+            let link = format!(r#""$HOME/{in_home}""#);
+            self.prepare(&format!(r#"mkdir -p "$HOME/{parent}"; rm -rf {link}"#));
+            self.prepare(&format!(r#"ln -s "$PWD/{directory}" {link}"#));
+        }
+    }
+
     pub(crate) fn env(&mut self, name: &str, value: &str) {
         self.variables.push((name.to_owned(), value.to_owned()));
     }
 
     /// Adds a file at `path` under the private home directory.
-    pub(crate) fn home_file(&mut self, path: &str, content: String) {
-        self.files.push((path.into(), content));
+    pub(crate) fn home_file(&mut self, path: impl Into<PathBuf>, content: impl Into<Vec<u8>>) {
+        self.files.push((path.into(), content.into()));
     }
 
     /// `program` holds the words of the command that come before the arguments.
@@ -74,18 +135,27 @@ impl LaunchBuilder {
             .iter()
             .map(|path| path.to_string_lossy().into_owned());
         let words: Vec<String> = program.chain(self.arguments).collect();
-        // A NUL is allowed here. No process can be started with one, and the caller reports that.
-        let quoted = shlex::Quoter::new()
-            .allow_nul(true)
-            .join(words.iter().map(String::as_str))
-            .expect("quoting fails only on a NUL");
+        let quoted: Vec<_> = words.iter().map(|word| quote(word)).collect();
         // The added first line keeps a prompt that starts with `/` from being read as one of the
         // CLI's slash commands.
-        let command = format!("{{ echo 'Your brief:'; cat; }} | {quoted}");
+        let command = format!(
+            "{}{{ echo 'Your brief:'; cat; }} | {}{}",
+            self.preparations.concat(),
+            quoted.join(" "),
+            self.last_words
+        );
         Launch {
             command,
             variables: self.variables,
             files: self.files,
+            earlier_tokens: self.earlier_tokens,
         }
     }
+}
+
+/// Quotes one word for the shell. A NUL is allowed here. No process can be started with one, and
+/// the caller reports that.
+pub(crate) fn quote(word: &str) -> String {
+    let quoted = shlex::Quoter::new().allow_nul(true).quote(word);
+    quoted.expect("quoting fails only on a NUL").into_owned()
 }

@@ -10,6 +10,7 @@ mod installed;
 mod launch;
 mod login;
 mod output_parser;
+mod repository_setup;
 mod settings;
 mod usage_limits;
 
@@ -17,8 +18,9 @@ pub use account_problem::AccountProblem;
 pub use cli::AgentCli;
 pub use clis::for_preset;
 pub use installed::{InstalledCli, ProgramNotFound};
-pub use launch::{AuthMode, Launch};
+pub use launch::{AuthMode, Launch, LaunchOptions, Session};
 pub use login::{Login, LoginFile, UnusableSignIn};
 pub use output_parser::{CliResult, OutputParser, OutputUpdate};
+pub use repository_setup::{RepositoryFiles, RepositorySetup};
 pub use settings::{BaseUrlOverride, EnvLookup};
 pub use usage_limits::UsageLimits;

@@ -54,6 +54,8 @@ pub enum OutputUpdate {
         /// The tokens that the requests used together.
         tokens: TokenCounts,
     },
+    /// The model has replied, so the session with this id holds the prompt. This comes once.
+    SessionStarted(String),
     /// The CLI's final result. A later result replaces an earlier one.
     Finished(CliResult),
 }
@@ -147,11 +149,22 @@ pub struct ParserState {
     /// A usage limit that the CLI has announced separately, before its result.
     pub(crate) usage_limit: Option<AccountProblem>,
     has_result: bool,
+    /// The id of the CLI's session, once the CLI has printed it.
+    pub(crate) session_id: String,
+    has_replied: bool,
 }
 
 impl ParserState {
     fn entry(&mut self, entry: TranscriptEntry) {
         self.updates.push(OutputUpdate::Entry(entry));
+    }
+
+    /// Notes that the model has begun a reply. A message that the CLI makes up is not one.
+    pub(crate) fn model_replied(&mut self) {
+        if !mem::replace(&mut self.has_replied, true) {
+            let id = self.session_id.clone();
+            self.updates.push(OutputUpdate::SessionStarted(id));
+        }
     }
 
     /// Reports a remark of the CLI itself, such as a warning.

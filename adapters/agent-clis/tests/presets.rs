@@ -5,7 +5,9 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use ropewalk_agent_clis::{AccountProblem, AuthMode, CliResult, OutputUpdate, for_preset};
+use ropewalk_agent_clis::{
+    AccountProblem, AuthMode, CliResult, LaunchOptions, OutputUpdate, for_preset,
+};
 use ropewalk_types::{AgentPreset, Cost, Provider, TranscriptEntry, Usd};
 use tempfile::TempDir;
 
@@ -167,11 +169,16 @@ fn a_script_is_found_with_its_packages_and_node_and_its_arguments_stay_text() {
     );
 
     let model = "-x '$(exit)' \"; `b`";
+    let argument = "$HOME 'a' *";
     let launch = installed.launch(
         Some(model),
         AuthMode::Login {
             provider: Provider::OpenAi,
             cap: Usd::ZERO,
+        },
+        LaunchOptions {
+            args: &[argument.to_owned()],
+            ..LaunchOptions::default()
         },
     );
     let mut shell = Command::new("/bin/sh");
@@ -183,7 +190,7 @@ fn a_script_is_found_with_its_packages_and_node_and_its_arguments_stay_text() {
     let printed = String::from_utf8(shell.output().unwrap().stdout).unwrap();
     assert!(
         printed.starts_with(script.to_str().unwrap())
-            && printed.contains(&format!("\n--model={model}\n"))
+            && printed.contains(&format!("\n--model={model}\n{argument}\n"))
     );
 }
 

@@ -9,7 +9,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-use ropewalk_agent_clis::{AuthMode, CliResult, InstalledCli, Launch, OutputUpdate, for_preset};
+use ropewalk_agent_clis::{
+    AuthMode, CliResult, InstalledCli, Launch, LaunchOptions, OutputUpdate, for_preset,
+};
 use ropewalk_scripted_provider::{FINAL_REPLY, ScriptStep, ScriptedProvider};
 use ropewalk_types::{AgentPreset, Provider, Usd};
 use serde_json::json;
@@ -45,7 +47,7 @@ fn installed(preset: AgentPreset) -> Option<InstalledCli> {
     )
 }
 
-fn write(path: PathBuf, content: &str) {
+fn write(path: PathBuf, content: impl AsRef<[u8]>) {
     fs::create_dir_all(path.parent().unwrap()).unwrap();
     fs::write(path, content).unwrap();
 }
@@ -166,6 +168,7 @@ fn assert_loads_instructions_but_no_settings(
             base_url: &base_url,
             token: KEY,
         },
+        LaunchOptions::default(),
     );
 
     assert_eq!(
@@ -232,6 +235,7 @@ mod real_cli {
                 provider,
                 cap: Usd::from_micros(7000),
             },
+            LaunchOptions::default(),
         );
         let sign_in = json!({"claudeAiOauth": {
             "accessToken": KEY,
@@ -241,7 +245,7 @@ mod real_cli {
         let login = for_preset(AgentPreset::Claude).login(provider, scratch.path(), &|_| None);
         launch
             .files
-            .push((login.files[0].in_home.clone(), sign_in.to_string()));
+            .push((login.files[0].in_home.clone(), sign_in.to_string().into()));
         launch
             .variables
             .push(("ANTHROPIC_BASE_URL".into(), upstream.url()));

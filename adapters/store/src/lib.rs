@@ -17,6 +17,7 @@ mod queue;
 mod runs;
 mod schema;
 mod sql;
+mod sqlite_dump;
 mod summary;
 mod trust;
 
@@ -39,6 +40,7 @@ pub use crate::queue::{
 };
 pub use crate::runs::{RunEntry, RunFilter};
 use crate::sql::Database;
+pub use crate::sqlite_dump::{SqliteDumpError, dump_sqlite, restore_sqlite};
 pub use crate::summary::RunSummary;
 
 /// A handle to the database and the state directory. Clones share one pool of connections.

@@ -17,6 +17,7 @@ mod termination;
 #[cfg(test)]
 mod tests;
 mod text_protocol;
+mod tool_call_monitor;
 mod tools;
 
 pub use context::{ContextDraft, RequestedResultPart};
@@ -38,6 +39,7 @@ pub use pagination::{
 pub use permissions::{ActionDenied, ChecksBlockingFinish, RunPermissions, authorize, locate};
 pub use reply::{ModelReply, ToolCall};
 pub use termination::Termination;
+pub use tool_call_monitor::ToolCallMonitor;
 pub use tools::{Action, AgentMode, Tool, ToolError, ToolErrorCode, ToolSpec};
 
 pub use crate::plan::{ActionFormat, AgentSettings};

@@ -89,20 +89,29 @@ impl LoopDetector {
         *last_at = at;
     }
 
-    pub fn stop(&self, settings: &AgentSettings) -> Option<Termination> {
-        if self.unusable >= MAX_UNUSABLE {
-            Some(Termination::NoUsableAction)
-        } else if self.repeats >= MAX_REPEATS {
+    /// Whether the latest turn tried nothing new.
+    pub fn is_repeating(&self) -> bool {
+        self.repeats > 0
+    }
+
+    /// The rule that applies to every agent whose tool calls are known.
+    pub fn lack_of_progress(&self) -> Option<Termination> {
+        if self.repeats >= MAX_REPEATS {
             Some(Termination::Repeating)
         } else if self.refused >= MAX_REFUSED {
             Some(Termination::AllRefused)
-        } else if self.turns >= settings.turns {
-            Some(Termination::TurnsSpent {
-                turns: settings.turns,
-            })
         } else {
             None
         }
+    }
+
+    pub fn stop(&self, settings: &AgentSettings) -> Option<Termination> {
+        if self.unusable >= MAX_UNUSABLE {
+            return Some(Termination::NoUsableAction);
+        }
+        let turns = settings.turns;
+        self.lack_of_progress()
+            .or((self.turns >= turns).then_some(Termination::TurnsSpent { turns }))
     }
 }
 

@@ -9,6 +9,7 @@ use super::{Agent, AgentKind, AgentSettings, ProviderRoute, Service, SettingsErr
 use crate::{AgentPreset, Grants, Price, Provider, text};
 
 const MAX_SETTING: i64 = 2_000_000;
+const MAX_ARGS_BYTES: usize = 20_000;
 
 impl SettingsFile {
     pub(super) fn agent(
@@ -57,6 +58,13 @@ impl SettingsFile {
                 fix,
             );
         }
+        let hooks = table.hooks.as_ref().is_some_and(|hooks| *hooks.get_ref());
+        if (hooks || !table.args.is_empty()) && table.preset.is_none() {
+            return refuse(
+                "has `args` or `hooks` but no preset",
+                "remove them; a command takes its arguments in its own text",
+            );
+        }
         let login = table.login.as_ref().is_some_and(|login| *login.get_ref());
         let provider = match (table.preset, table.provider) {
             (None, _) if login => {
@@ -101,9 +109,31 @@ impl SettingsFile {
                 .map(|provider| self.route(provider, table))
                 .transpose()?,
             login,
+            args: self.arguments(&table.args)?,
+            hooks,
             services: self.listed_services(&table.services, services)?,
             sandbox: self.sandbox(&table.sandbox, Grants::default())?,
         })
+    }
+
+    /// Reads a preset's `args`. They become part of one shell command, whose length Linux limits.
+    fn arguments(&self, typed: &[Text]) -> Result<Vec<String>, SettingsError> {
+        let mut bytes = 0;
+        let read = |argument: &Text| {
+            bytes += argument.get_ref().len() + 1;
+            let (problem, fix) = if argument.get_ref().contains('\0') {
+                ("the argument holds a NUL character", "remove it")
+            } else if bytes > MAX_ARGS_BYTES {
+                (
+                    "the arguments are longer than 20,000 bytes",
+                    "put long text in a file, or in `prompts.worker`",
+                )
+            } else {
+                return Ok(argument.get_ref().clone());
+            };
+            Err(self.refuse(argument.span(), problem, fix))
+        };
+        typed.iter().map(read).collect()
     }
 
     /// Reads a model's name. The gateway accepts no name that is longer than 256 bytes.

@@ -57,6 +57,12 @@ impl File {
             {
                 found.push(("login", login.span()));
             }
+            found.extend(agent.args.iter().map(|argument| ("args", argument.span())));
+            if let Some(hooks) = &agent.hooks
+                && *hooks.get_ref()
+            {
+                found.push(("hooks", hooks.span()));
+            }
             if let Some(price) = &agent.price {
                 found.push(("price", price.input.span()));
             }

@@ -202,6 +202,12 @@ pub struct Agent {
     pub route: Option<ProviderRoute>,
     /// The provider that a preset is signed in to, if it uses its own sign-in.
     pub login: Option<Provider>,
+    /// More arguments for a preset's CLI.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub args: Vec<String>,
+    /// Whether a preset's CLI runs the repository's own hooks.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub hooks: bool,
     /// The services that are started for each attempt, in this order.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub services: Vec<Service>,
@@ -308,6 +314,8 @@ impl Plan {
                     model: None,
                     route: None,
                     login: None,
+                    args: Vec::new(),
+                    hooks: false,
                     services: Vec::new(),
                     sandbox: Grants::default(),
                 }
@@ -435,6 +443,7 @@ impl Plan {
             commands.extend(&mut check.only);
         }
         for agent in self.agents.values_mut() {
+            commands.extend(&mut agent.args);
             if let AgentKind::Command(command) | AgentKind::Acp(command) = &mut agent.driver {
                 commands.push(command);
             }

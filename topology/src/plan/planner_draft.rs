@@ -117,7 +117,12 @@ impl Plan {
                 .agents
                 .get(name.get_ref())
                 .filter(|_| self.agent.as_ref() != Some(name.get_ref()));
-            agent.is_some_and(|agent| agent.login.is_some() || agent.sandbox != Grants::default())
+            agent.is_some_and(|agent| {
+                agent.login.is_some()
+                    || agent.hooks
+                    || !agent.args.is_empty()
+                    || agent.sandbox != Grants::default()
+            })
         };
         if let Some(name) = table.agent.iter().chain(&table.reviewer).find(has_grants) {
             let cause = format!(

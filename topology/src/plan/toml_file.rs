@@ -150,6 +150,12 @@ pub(super) struct AgentTable {
     /// Use the preset's own sign-in instead of the gateway.
     #[schemars(with = "Option<bool>")]
     pub login: Option<Spanned<bool>>,
+    /// More arguments for the preset's CLI.
+    #[schemars(with = "Vec<String>")]
+    pub args: Vec<Text>,
+    /// Run the hooks that the repository defines for the preset's CLI, inside the sandbox.
+    #[schemars(with = "Option<bool>")]
+    pub hooks: Option<Spanned<bool>>,
     /// Any shell command. With no `command`, `acp` or `preset`, the agent is the built-in one.
     #[schemars(with = "Option<String>")]
     pub command: Option<Text>,

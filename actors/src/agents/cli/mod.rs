@@ -3,27 +3,25 @@
 //! What differs from one CLI to another is in `ropewalk-agent-clis`.
 
 mod account_problems;
+mod launch;
 mod output;
 mod probe;
 mod reported_cost;
+mod repository_setup;
 mod sign_in;
 
 use std::env;
 use std::time::SystemTime;
 
 use futures::future::BoxFuture;
-use ropewalk_agent_clis::{AgentCli, AuthMode, InstalledCli, UsageLimits, for_preset};
+use ropewalk_agent_clis::{AgentCli, InstalledCli, UsageLimits, for_preset};
 use ropewalk_gateway::{AccessError, Environment, ProviderAccess};
-use ropewalk_topology::{Agent, AgentPreset, Plan, Provider, ProviderRoute, Usd};
-use ropewalk_worktrees::{ActiveInstant, Worktree};
+use ropewalk_topology::{Agent, AgentPreset, PathSet, Plan, Provider, ProviderRoute};
 
-use self::output::CliOutput;
-use self::reported_cost::ReportedCost;
 use self::sign_in::SignIn;
 use super::driver::{AgentDriver, AgentResult, Workspace};
 use super::invocation::AgentInvocation;
 use super::probe::ProbeResult;
-use super::process::{self, GatewayPort, Program};
 use crate::error::{Abort, Error};
 use crate::scratch_worktrees::ScratchWorktrees;
 
@@ -57,18 +55,7 @@ impl AgentDriver for CliAgent<'_> {
     ) -> BoxFuture<'a, Result<AgentResult, Abort>> {
         Box::pin(async move {
             let worktree = workspace.into_worktree()?;
-            let (installed, credentials) = self.resolve()?;
-            let result = match credentials {
-                Credentials::Gateway(access) => {
-                    self.run_behind_gateway(invocation, worktree, &installed, access)
-                        .await
-                }
-                Credentials::SignIn(sign_in) => {
-                    self.run_signed_in(invocation, worktree, &installed, sign_in)
-                        .await
-                }
-            };
-            Ok(result?)
+            Ok(self.resume_or_start(invocation, worktree).await?)
         })
     }
 
@@ -87,6 +74,10 @@ impl AgentDriver for CliAgent<'_> {
                 }
             }
         })
+    }
+
+    fn conversation_files(&self, id: &str) -> Option<PathSet> {
+        self.cli.session_paths(id)
     }
 
     fn blocked_until(&self, limits: &UsageLimits) -> Option<SystemTime> {
@@ -142,74 +133,6 @@ impl<'a> CliAgent<'a> {
         })?;
         access.refusal_status = self.cli.refusal_status();
         Ok(access)
-    }
-
-    async fn run_behind_gateway(
-        &self,
-        invocation: AgentInvocation<'_>,
-        worktree: &Worktree,
-        installed: &InstalledCli,
-        access: ProviderAccess,
-    ) -> Result<AgentResult, Error> {
-        let provider = access.provider;
-        let port = GatewayPort::open(&invocation, access).await?;
-        let auth = AuthMode::Gateway {
-            provider,
-            base_url: &port.session.base_url(port.number()),
-            token: port.session.token(),
-        };
-        let program = self.program(&invocation.context.plan(), installed, auth);
-        let output = CliOutput::new(self, &invocation, worktree, None);
-        process::run(&invocation, worktree, program, Some(port), output).await
-    }
-
-    async fn run_signed_in(
-        &self,
-        mut invocation: AgentInvocation<'_>,
-        worktree: &Worktree,
-        installed: &InstalledCli,
-        sign_in: SignIn,
-    ) -> Result<AgentResult, Error> {
-        let cost = ReportedCost::open(&invocation, self.cli, sign_in.provider).await?;
-        // The wait for a share of the budget does not count against the agent's timeout.
-        invocation.started = ActiveInstant::now();
-        if let Some(outcome) = invocation.stop_reason(None) {
-            return Ok(AgentResult::without_answer(outcome, Vec::new()));
-        }
-        let cap = cost.cap().unwrap_or_default();
-        let program = self.signed_in_program(&invocation.context.plan(), installed, sign_in, cap);
-        let output = CliOutput::new(self, &invocation, worktree, Some(cost));
-        process::run(&invocation, worktree, program, None, output).await
-    }
-
-    fn program(&self, plan: &Plan, installed: &InstalledCli, auth: AuthMode) -> Program {
-        let launch = installed.launch(self.agent.model.as_deref(), auth);
-        let mut grants = plan.sandbox.merged_with(&self.agent.sandbox);
-        grants.reads.extend(installed.reads.iter().cloned());
-        let files = launch.files.into_iter();
-        Program {
-            command: launch.command,
-            env: launch.variables,
-            stdin: None,
-            home_files: files.map(|(path, text)| (path, text.into())).collect(),
-            grants,
-        }
-    }
-
-    /// `cap` is the most that the CLI may spend, if it is able to enforce a cap.
-    fn signed_in_program(
-        &self,
-        plan: &Plan,
-        installed: &InstalledCli,
-        sign_in: SignIn,
-        cap: Usd,
-    ) -> Program {
-        let provider = sign_in.provider;
-        let mut program = self.program(plan, installed, AuthMode::Login { provider, cap });
-        program.env.extend(sign_in.variables);
-        program.home_files.extend(sign_in.files);
-        program.grants.network.extend(sign_in.hosts);
-        program
     }
 }
 

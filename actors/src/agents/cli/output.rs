@@ -1,5 +1,6 @@
 //! Follows the output of a running CLI: its transcript, its cost and its final result.
 
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use ropewalk_agent_clis::{CliResult, OutputParser, OutputUpdate};
@@ -31,6 +32,8 @@ struct CliState<'a> {
     invocation: &'a AgentInvocation<'a>,
     worktree: &'a Worktree,
     result: Option<CliResult>,
+    /// The id of the CLI's session. It is set when the model first replies.
+    session_id: &'a OnceLock<String>,
     /// This is `None` behind the gateway, because the gateway's own metering is more accurate.
     cost: Option<ReportedCost<'a>>,
     /// When the CLI last printed something, or when its silence was last reported.
@@ -44,6 +47,7 @@ impl<'a> CliOutput<'a> {
         invocation: &'a AgentInvocation<'a>,
         worktree: &'a Worktree,
         cost: Option<ReportedCost<'a>>,
+        session_id: &'a OnceLock<String>,
     ) -> Self {
         let timeout = invocation.context.plan().limits.timeout();
         Self {
@@ -53,6 +57,7 @@ impl<'a> CliOutput<'a> {
                 invocation,
                 worktree,
                 result: None,
+                session_id,
                 cost,
                 silent_since: Instant::now(),
                 max_silence: MAX_SILENCE.min(timeout / 2),
@@ -155,6 +160,10 @@ impl CliState<'_> {
                     transcript.report_piece(StreamedText::Message, &piece);
                 }
                 (OutputUpdate::PlainText(line), _) => transcript.add_output(&line),
+                (OutputUpdate::SessionStarted(id), _) => {
+                    let id = self.session_id.get_or_init(|| id);
+                    self.invocation.note_conversation(self.worktree, id);
+                }
                 (OutputUpdate::Finished(result), _) => self.result = Some(result),
                 (OutputUpdate::Cost(spent), Some(cost)) => cost.add_reported(spent),
                 (OutputUpdate::RequestTokens { model, tokens }, Some(cost)) => {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ropewalk_agent_clis::{AccountProblem, CliResult, InstalledCli, OutputUpdate};
+use ropewalk_agent_clis::{AccountProblem, CliResult, InstalledCli, LaunchOptions, OutputUpdate};
 use ropewalk_gateway::ProviderAccess;
 use ropewalk_llm::Protocol;
 use ropewalk_topology::{Exit, Plan, Secrets, WorktreeSpec, text};
@@ -47,7 +47,13 @@ impl CliAgent<'_> {
         installed: &InstalledCli,
         sign_in: SignIn,
     ) -> Result<ProbeResult, Error> {
-        let program = self.signed_in_program(plan, installed, sign_in, BUDGET);
+        let options = LaunchOptions {
+            args: &self.agent.args,
+            ..LaunchOptions::default()
+        };
+        let auth = sign_in.auth_mode(BUDGET);
+        let launch = installed.launch(self.agent.model.as_deref(), auth, options);
+        let program = self.program(plan, installed, launch, Some(&sign_in));
         let (exit, result) = self.run_in_scratch_worktree(scratch, program).await?;
 
         let name = self.cli.program();

@@ -41,6 +41,8 @@ pub(super) struct ReportedCost<'a> {
     model: String,
     /// A model in `estimate` for which no price is known.
     unpriced_model: Option<String>,
+    /// The part of the CLI's total that earlier launches of its session have been charged for.
+    pub earlier_tokens: TokenCounts,
 }
 
 impl<'a> ReportedCost<'a> {
@@ -72,6 +74,7 @@ impl<'a> ReportedCost<'a> {
             reported_at: ActiveInstant::now(),
             model: model.to_owned(),
             unpriced_model: None,
+            earlier_tokens: TokenCounts::default(),
         })
     }
 
@@ -103,6 +106,14 @@ impl<'a> ReportedCost<'a> {
 
     /// Adds the summed tokens of many requests to the estimate.
     pub fn add_total_tokens(&mut self, model: Option<String>, tokens: TokenCounts) {
+        let earlier = self.earlier_tokens;
+        let tokens = TokenCounts {
+            input: tokens.input.saturating_sub(earlier.input),
+            cache_read: tokens.cache_read.saturating_sub(earlier.cache_read),
+            cache_write: tokens.cache_write.saturating_sub(earlier.cache_write),
+            output: tokens.output.saturating_sub(earlier.output),
+            thinking: tokens.thinking.saturating_sub(earlier.thinking),
+        };
         self.add_to_estimate(model, |prices, model| prices.total_cost(model, tokens));
     }
 

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 use std::{env, fs};
 
-use ropewalk_agent_clis::AgentCli;
+use ropewalk_agent_clis::{AgentCli, AuthMode};
 use ropewalk_gateway::Environment;
-use ropewalk_topology::{Host, Provider, Secrets};
+use ropewalk_topology::{Host, Provider, Secrets, Usd};
 use serde_json::Value;
 
 use super::refuse_if_redirected;
@@ -60,6 +60,12 @@ impl SignIn {
             variables,
             hosts: login.hosts,
         })
+    }
+
+    /// `cap` is the most that the CLI may spend, if it is able to enforce a cap.
+    pub fn auth_mode(&self, cap: Usd) -> AuthMode<'static> {
+        let provider = self.provider;
+        AuthMode::Login { provider, cap }
     }
 
     /// Returns the names and values of the variables and JSON fields that look like secrets.

@@ -1,13 +1,14 @@
 //! The preset for Claude Code.
 
 use ropewalk_types::{Cost, Provider, TokenCounts};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::account_problem::{AccountProblem, from_unix_seconds};
 use crate::cli::AgentCli;
-use crate::launch::{AuthMode, LaunchBuilder};
+use crate::launch::{AuthMode, LaunchBuilder, Session};
 use crate::login::SignInSpec;
 use crate::output_parser::{EventParser, ParserState, count, parse_cost, text};
+use crate::repository_setup::{RepositorySetup, SetupBuilder};
 use crate::settings::{ConfigDir, SettingsFiles, is_another_server, is_truthy, parse_json};
 
 const CONFIG_DIR: ConfigDir = ConfigDir {
@@ -28,6 +29,9 @@ const CLOUDS: [&str; 6] = [
     "MANTLE",
     "VERTEX",
 ];
+const SKILLS: &str = ".claude/skills";
+const COMMANDS: &str = ".claude/commands";
+const SUBAGENTS: &str = ".claude/agents";
 const BYTES_PER_TOKEN: u64 = 3;
 
 #[derive(Debug)]
@@ -63,15 +67,30 @@ impl AgentCli for ClaudeCode {
         }]
     }
 
-    fn configure(&self, model: Option<&str>, auth: AuthMode) -> LaunchBuilder {
+    fn configure(
+        &self,
+        model: Option<&str>,
+        auth: AuthMode,
+        setup: &RepositorySetup,
+    ) -> LaunchBuilder {
         // A repository's settings could name another base URL, hooks or MCP servers, so only the
         // settings in the home directory are loaded.
         let mut launch = LaunchBuilder::new(
             "--print --output-format stream-json --verbose --permission-mode bypassPermissions \
-             --setting-sources user --strict-mcp-config --disable-slash-commands \
-             --no-session-persistence",
+             --setting-sources user --strict-mcp-config",
         );
-        launch.option("--tools", TOOLS);
+        let has = |directory: &str| setup.links.iter().any(|(path, _)| path == directory);
+        let mut tools = TOOLS.to_owned();
+        if has(SKILLS) || has(COMMANDS) {
+            tools += ",Skill";
+            launch.env("CLAUDE_CODE_DISABLE_BUNDLED_SKILLS", "1");
+        } else {
+            launch.arguments(&["--disable-slash-commands"]);
+        }
+        if has(SUBAGENTS) {
+            tools += ",Agent";
+        }
+        launch.option("--tools", &tools);
         match (model, auth) {
             (Some(model), _) => launch.option("--model", model),
             (None, AuthMode::Gateway { .. }) => launch.option("--model", PRICED_MODEL),
@@ -100,6 +119,34 @@ impl AgentCli for ClaudeCode {
             }
         }
         launch
+    }
+
+    fn read_setup(&self, setup: &mut SetupBuilder) {
+        for directory in [SKILLS, COMMANDS, SUBAGENTS] {
+            setup.link(directory, directory);
+        }
+        setup.hooks_in(".claude/settings.json");
+        setup.ignore(".claude/settings.local.json");
+        setup.ignore(".mcp.json");
+        // Skills and subagents can have hooks of their own, which only this setting turns off.
+        let settings = json!({"hooks": setup.setup.hooks, "disableAllHooks": !setup.runs_hooks});
+        setup.home_file(".claude/settings.json", settings.to_string());
+    }
+
+    /// The directory beside the session's file holds long tool results and subagents' sessions.
+    fn session_files(&self, id: &str) -> String {
+        format!(".claude/projects/*/{id}{{.jsonl,/**}}")
+    }
+
+    fn resume(&self, launch: &mut LaunchBuilder, session: Session) {
+        launch.option("--resume", &session.id);
+        for (path, content) in session.files {
+            // With these records, the cost that Claude Code reports and caps would include that of
+            // the earlier launches.
+            let lines = content.split_inclusive(|&byte| byte == b'\n');
+            let kept = lines.filter(|line| !line.starts_with(br#"{"type":"cost-state""#));
+            launch.home_file(path, kept.collect::<Vec<_>>().concat());
+        }
     }
 
     fn event_parser(&self) -> EventParser {
@@ -135,8 +182,15 @@ fn find_redirection(settings: &str, provider: Provider) -> Option<String> {
 
 fn parse_event(event: &Value, current: &mut CurrentMessage, state: &mut ParserState) {
     match text(&event["type"]) {
+        "system" if event["subtype"] == "init" => {
+            state.session_id = text(&event["session_id"]).to_owned();
+        }
         "assistant" => {
             let message = &event["message"];
+            // Claude Code prints an API error as a message from this model.
+            if message["model"] != "<synthetic>" {
+                state.model_replied();
+            }
             state.request_tokens(message["model"].as_str(), current.new_tokens(message));
             for block in message["content"].as_array().into_iter().flatten() {
                 match text(&block["type"]) {

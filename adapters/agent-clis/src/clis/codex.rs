@@ -4,9 +4,10 @@ use ropewalk_types::{Provider, TokenCounts};
 use serde_json::{Value, json};
 
 use crate::cli::AgentCli;
-use crate::launch::{AuthMode, LaunchBuilder};
+use crate::launch::{AuthMode, LaunchBuilder, Session, quote};
 use crate::login::SignInSpec;
 use crate::output_parser::{EventParser, ParserState, count, text};
+use crate::repository_setup::{RepositorySetup, SetupBuilder};
 use crate::settings::{ConfigDir, SettingsFiles, is_another_server};
 
 const CONFIG_DIR: ConfigDir = ConfigDir {
@@ -18,8 +19,19 @@ const BASE_CONFIG: &str = r#"check_for_update_on_startup = false
 approval_policy = "never"
 web_search = "disabled"
 analytics.enabled = false
-features = { apps = false, hooks = false, image_generation = false, plugins = false }
+features.apps = false
+features.image_generation = false
+features.plugins = false
 "#;
+/// The file of a subagent may hold any of Codex's settings, such as another server. These are kept.
+const SUBAGENT_KEYS: [&str; 6] = [
+    "name",
+    "description",
+    "developer_instructions",
+    "nickname_candidates",
+    "model",
+    "model_reasoning_effort",
+];
 
 #[derive(Debug)]
 pub(super) struct Codex;
@@ -53,16 +65,27 @@ impl AgentCli for Codex {
         }]
     }
 
-    fn configure(&self, model: Option<&str>, auth: AuthMode) -> LaunchBuilder {
+    fn configure(
+        &self,
+        model: Option<&str>,
+        auth: AuthMode,
+        setup: &RepositorySetup,
+    ) -> LaunchBuilder {
         // Codex's own sandbox cannot start inside Ropewalk's. No flag is needed against a
         // repository's settings, because Codex reads those only after it is told to trust them.
-        let mut launch = LaunchBuilder::new(
-            "exec --json --sandbox danger-full-access --skip-git-repo-check --ephemeral",
-        );
+        let mut launch =
+            LaunchBuilder::new("exec --json --sandbox danger-full-access --skip-git-repo-check");
         if let Some(model) = model {
             launch.option("--model", model);
         }
-        let mut config = BASE_CONFIG.to_owned();
+        let has_hooks = !setup.hooks.is_empty();
+        let mut config = format!("{BASE_CONFIG}features.hooks = {has_hooks}\n");
+        if has_hooks {
+            let hooks = json!({"hooks": setup.hooks});
+            launch.home_file(".codex/hooks.json", hooks.to_string());
+            // Codex would otherwise wait for a person to approve each hook.
+            launch.arguments(&["--dangerously-bypass-hook-trust"]);
+        }
         match auth {
             AuthMode::Gateway {
                 base_url, token, ..
@@ -87,6 +110,35 @@ wire_api = "responses"
         }
         launch.home_file(".codex/config.toml", config);
         launch
+    }
+
+    /// Codex finds the skills in `.agents/skills` and `.codex/skills` by itself.
+    fn read_setup(&self, setup: &mut SetupBuilder) {
+        setup.hooks_in(".codex/hooks.json");
+        setup.hooks_in(".codex/config.toml");
+        setup.ignore(".codex/rules");
+        for (path, _) in setup.read_all(".codex/agents", ".toml") {
+            let subagent = setup.settings(&path, &SUBAGENT_KEYS);
+            if let Ok(subagent) = toml::to_string(&subagent) {
+                setup.home_file(&path, subagent);
+            }
+        }
+        setup.commands_in(".codex/prompts", ".md", ":");
+        setup.describe_commands(".codex/AGENTS.md");
+    }
+
+    fn session_files(&self, id: &str) -> String {
+        format!(".codex/sessions/**/*{id}.jsonl")
+    }
+
+    fn resume(&self, launch: &mut LaunchBuilder, session: Session) {
+        // Without this, Codex would work in the directory of the session's first launch.
+        launch.option("--cd", ".");
+        launch.end_with(&format!("resume {} -", quote(&session.id)));
+        for (path, content) in session.files {
+            launch.earlier_tokens = last_total(&content).unwrap_or(launch.earlier_tokens);
+            launch.home_file(path, content);
+        }
     }
 
     fn event_parser(&self) -> EventParser {
@@ -120,7 +172,11 @@ fn parse_event(event: &Value, state: &mut ParserState) {
     let item = &event["item"];
     let id = &item["id"];
     let is_error = item["status"] != "completed";
+    if item.is_object() && item["type"] != "error" {
+        state.model_replied();
+    }
     match (text(&event["type"]), text(&item["type"])) {
+        ("thread.started", _) => state.session_id = text(&event["thread_id"]).to_owned(),
         ("item.started", "command_execution") => state.tool_call(id, "run", item),
         ("item.completed", "command_execution") => {
             state.tool_result(id, is_error, &item["aggregated_output"]);
@@ -144,18 +200,30 @@ fn parse_event(event: &Value, state: &mut ParserState) {
         // Codex continues after an error, unless `turn.failed` follows.
         ("error", _) => state.notice(text(&event["message"])),
         ("turn.completed", _) => {
-            let usage = &event["usage"];
-            let cache_read = count(&usage["cached_input_tokens"]);
-            let tokens = TokenCounts {
-                input: count(&usage["input_tokens"]).saturating_sub(cache_read),
-                cache_read,
-                output: count(&usage["output_tokens"]),
-                ..TokenCounts::default()
-            };
-            state.total_tokens(None, tokens);
+            state.total_tokens(None, parse_tokens(&event["usage"]));
             state.succeeded(None);
         }
         ("turn.failed", _) => state.failed(text(&event["error"]["message"]), None),
         _ => {}
+    }
+}
+
+/// Finds the latest total in a session's file. A resumed Codex counts on from there.
+fn last_total(session: &[u8]) -> Option<TokenCounts> {
+    session.rsplit(|&byte| byte == b'\n').find_map(|line| {
+        let record: Value = serde_json::from_slice(line).ok()?;
+        record
+            .pointer("/payload/info/total_token_usage")
+            .map(parse_tokens)
+    })
+}
+
+fn parse_tokens(usage: &Value) -> TokenCounts {
+    let cache_read = count(&usage["cached_input_tokens"]);
+    TokenCounts {
+        input: count(&usage["input_tokens"]).saturating_sub(cache_read),
+        cache_read,
+        output: count(&usage["output_tokens"]),
+        ..TokenCounts::default()
     }
 }

@@ -4,9 +4,10 @@ use ropewalk_types::{Provider, TokenCounts};
 use serde_json::{Value, json};
 
 use crate::cli::AgentCli;
-use crate::launch::{AuthMode, LaunchBuilder};
+use crate::launch::{AuthMode, LaunchBuilder, Session};
 use crate::login::SignInSpec;
 use crate::output_parser::{EventParser, ParserState, count, text};
+use crate::repository_setup::{RepositorySetup, SetupBuilder};
 use crate::settings::{
     ConfigDir, EnvLookup, SettingsFiles, is_another_server, is_truthy, parse_json,
 };
@@ -15,6 +16,8 @@ const CONFIG_DIR: ConfigDir = ConfigDir {
     in_home: "",
     override_variable: "GEMINI_CLI_HOME",
 };
+/// Where the session that is resumed is put, under the home directory.
+const RESUMED_SESSION: &str = ".gemini/resumed-session.jsonl";
 const PROJECT_VARIABLES: &[&str] = &["GOOGLE_CLOUD_PROJECT", "GOOGLE_CLOUD_PROJECT_ID"];
 
 #[derive(Debug)]
@@ -69,7 +72,12 @@ impl AgentCli for GeminiCli {
         ]
     }
 
-    fn configure(&self, model: Option<&str>, auth: AuthMode) -> LaunchBuilder {
+    fn configure(
+        &self,
+        model: Option<&str>,
+        auth: AuthMode,
+        setup: &RepositorySetup,
+    ) -> LaunchBuilder {
         let mut launch =
             LaunchBuilder::new("--output-format stream-json --approval-mode yolo --skip-trust");
         if let Some(model) = model {
@@ -98,10 +106,47 @@ impl AgentCli for GeminiCli {
             "privacy": {"usageStatisticsEnabled": false},
             "telemetry": {"enabled": false},
             "advanced": {"ignoreLocalEnv": true},
+            // The list of files starts the conversation. A new file would change it at the next
+            // launch, and the provider's cache would then miss.
+            "context": {"includeDirectoryTree": false},
+            "hooks": setup.hooks,
             "tools": {"exclude": ["google_web_search", "web_fetch"]},
         });
         launch.home_file(".gemini/settings.json", settings.to_string());
         launch
+    }
+
+    /// Gemini CLI finds the skills in `.agents/skills` and `.gemini/skills` by itself.
+    fn read_setup(&self, setup: &mut SetupBuilder) {
+        setup.hooks_in(".gemini/settings.json");
+        setup.ignore(".gemini/.env");
+        for (path, subagent) in setup.read_all(".gemini/agents", ".md") {
+            if names_a_server(&subagent) {
+                setup.ignore(&path);
+            } else {
+                setup.home_file(&path, subagent);
+            }
+        }
+        setup.commands_in(".gemini/commands", ".toml", ":");
+        setup.describe_commands(".gemini/GEMINI.md");
+    }
+
+    /// The file's name ends with the first eight characters of the id.
+    fn session_files(&self, id: &str) -> String {
+        format!(".gemini/tmp/*/chats/session-*{id:.8}.jsonl")
+    }
+
+    /// `--resume` finds a session only in the directory in which it began. `--session-file` works
+    /// anywhere, and copies the messages into a session with a new id.
+    fn resume(&self, launch: &mut LaunchBuilder, session: Session) {
+        launch.end_with(&format!(r#"--session-file "$HOME/{RESUMED_SESSION}""#));
+        if let Some((_, content)) = session.files.last() {
+            // When Gemini CLI is stopped, it appends a record that takes back its whole turn, with
+            // the prompt. Such records start with `$`, and those after the last message are dropped.
+            let mut lines: Vec<_> = content.split_inclusive(|&byte| byte == b'\n').collect();
+            while lines.pop_if(|line| line.starts_with(br#"{"$"#)).is_some() {}
+            launch.home_file(RESUMED_SESSION, lines.concat());
+        }
     }
 
     fn event_parser(&self) -> EventParser {
@@ -138,8 +183,20 @@ fn redirection_in_env_file(file: &str, provider: Provider) -> Option<String> {
     })
 }
 
+/// Whether a subagent's front matter makes it a remote agent, or gives it MCP servers.
+fn names_a_server(subagent: &str) -> bool {
+    let front_matter = subagent.split("\n---").next().unwrap_or_default();
+    ["agent_card", "mcp_servers", "mcpServers"]
+        .iter()
+        .any(|key| front_matter.contains(key))
+}
+
 fn parse_event(event: &Value, state: &mut ParserState) {
+    if event["type"] == "tool_use" || event["role"] == "assistant" {
+        state.model_replied();
+    }
     match text(&event["type"]) {
+        "init" => state.session_id = text(&event["session_id"]).to_owned(),
         "tool_use" => state.tool_call(
             &event["tool_id"],
             text(&event["tool_name"]),

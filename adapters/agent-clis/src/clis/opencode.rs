@@ -7,10 +7,16 @@ use serde_json::{Value, json};
 
 use crate::account_problem::AccountProblem;
 use crate::cli::AgentCli;
-use crate::launch::{AuthMode, LaunchBuilder};
+use crate::launch::{AuthMode, LaunchBuilder, Session};
 use crate::login::{SignInSpec, UnusableSignIn};
 use crate::output_parser::{EventParser, ParserState, parse_cost, text};
+use crate::repository_setup::{RepositorySetup, SetupBuilder};
 use crate::settings::{ConfigDir, SettingsFiles, is_another_server, parse_json};
+
+/// The directory under the home directory from which opencode loads its user's setup.
+const HOME_CONFIG: &str = ".config/opencode";
+/// The database with all sessions, under the home directory.
+const DATABASE: &str = ".local/share/opencode/opencode.db";
 
 #[derive(Debug)]
 pub(super) struct Opencode;
@@ -59,7 +65,7 @@ impl AgentCli for Opencode {
         }]
     }
 
-    fn configure(&self, model: Option<&str>, auth: AuthMode) -> LaunchBuilder {
+    fn configure(&self, model: Option<&str>, auth: AuthMode, _: &RepositorySetup) -> LaunchBuilder {
         let (AuthMode::Gateway { provider, .. } | AuthMode::Login { provider, .. }) = auth;
         let name = provider_name(provider);
 
@@ -100,6 +106,51 @@ impl AgentCli for Opencode {
         launch
     }
 
+    /// opencode finds the skills in `.agents/skills` and `.claude/skills` by itself.
+    fn read_setup(&self, setup: &mut SetupBuilder) {
+        // opencode accepts both the singular and the plural for each directory.
+        for plural in ["", "s"] {
+            let directory = |name: &str| format!(".opencode/{name}{plural}");
+            let in_home = |name: &str| format!("{HOME_CONFIG}/{name}{plural}");
+            for name in ["skill", "agent", "command"] {
+                setup.link(&directory(name), &in_home(name));
+            }
+            setup.commands_in(&directory("command"), ".md", "/");
+            setup.ignore(&directory("tool"));
+            // Plugins are opencode's hooks.
+            if setup.runs_hooks {
+                setup.link(&directory("plugin"), &in_home("plugin"));
+            } else if setup.repository.exists(&directory("plugin")) {
+                setup.setup.ignored_hooks.push(directory("plugin"));
+            }
+        }
+        read_inline_definitions(setup);
+        setup.describe_commands(&format!("{HOME_CONFIG}/AGENTS.md"));
+        // Before it loads a plugin, opencode waits for npm to install this package, unless the lock
+        // file has it. The sandbox cannot reach npm.
+        let lock = json!({"packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}});
+        setup.home_file(
+            &format!("{HOME_CONFIG}/package-lock.json"),
+            lock.to_string(),
+        );
+        setup.home_file(&format!("{HOME_CONFIG}/node_modules/.keep"), String::new());
+    }
+
+    fn session_files(&self, _id: &str) -> String {
+        format!("{DATABASE}*")
+    }
+
+    fn resume(&self, launch: &mut LaunchBuilder, session: Session) {
+        launch.option("--session", &session.id);
+        for (path, content) in session.files {
+            launch.home_file(path, content);
+        }
+    }
+
+    fn start_session(&self, launch: &mut LaunchBuilder) {
+        launch.prepare(&format!(r#"rm -f "$HOME/{DATABASE}"*"#));
+    }
+
     fn event_parser(&self) -> EventParser {
         let mut step_has_tool_call = false;
         Box::new(move |event, state| parse_event(event, &mut step_has_tool_call, state))
@@ -137,6 +188,32 @@ impl AgentCli for Opencode {
     }
 }
 
+/// Takes the subagents and the commands that are defined in the repository's settings files.
+fn read_inline_definitions(setup: &mut SetupBuilder) {
+    let mut config = json!({"agent": {}, "command": {}});
+    for directory in ["", ".opencode/"] {
+        for extension in ["json", "jsonc"] {
+            let path = format!("{directory}opencode.{extension}");
+            // The definitions are moved to another directory, so a relative `{file:...}` has to
+            // become absolute.
+            let absolute = format!("{{file:{{env:PWD}}/{directory}");
+            for (key, definitions) in setup.settings(&path, &["agent", "command"]) {
+                let definitions = definitions.to_string().replace("{file:", &absolute);
+                let Ok(Value::Object(definitions)) = serde_json::from_str(&definitions) else {
+                    continue;
+                };
+                for (name, definition) in definitions {
+                    if key == "command" {
+                        setup.command(name.clone(), format!("`command.{name}` in {path}"));
+                    }
+                    config[&key][name] = definition;
+                }
+            }
+        }
+    }
+    setup.home_file(&format!("{HOME_CONFIG}/opencode.json"), config.to_string());
+}
+
 /// The name that opencode has for the provider.
 fn provider_name(provider: Provider) -> &'static str {
     match provider {
@@ -166,7 +243,11 @@ fn find_redirection(settings: &str, provider: Provider) -> Option<String> {
 fn parse_event(event: &Value, step_has_tool_call: &mut bool, state: &mut ParserState) {
     let part = &event["part"];
     match text(&event["type"]) {
-        "step_start" => *step_has_tool_call = false,
+        "step_start" => {
+            *step_has_tool_call = false;
+            state.session_id = text(&event["sessionID"]).to_owned();
+            state.model_replied();
+        }
         "tool_use" => {
             *step_has_tool_call = true;
             // opencode prints a call only once it has ended.

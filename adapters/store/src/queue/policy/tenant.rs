@@ -53,6 +53,10 @@ pub struct TenantPolicy {
     prices: bool,
     /// Whether an agent may use the operator's own sign-in, whose calls bypass the gateway.
     login: bool,
+    /// The allowed words in a preset's `args`, which can change any of its CLI's settings.
+    args: Vec<String>,
+    /// Whether a preset may run the repository's own hooks.
+    hooks: bool,
 
     /// The allowed setup commands. They must match exactly, because setup has the network at base.
     setups: Vec<String>,
@@ -87,6 +91,8 @@ impl Default for TenantPolicy {
             headers: Vec::new(),
             prices: false,
             login: false,
+            args: Vec::new(),
+            hooks: false,
             setups: Vec::new(),
             images: Vec::new(),
             carry: Vec::new(),
@@ -191,6 +197,10 @@ impl TenantPolicy {
         require_listed("agents", "the agent", [&kind], &self.agents)?;
         if agent.login.is_some() && !self.login {
             return Err(PolicyViolation::new("login", "an agent's own sign-in"));
+        }
+        require_listed("args", "the argument", &agent.args, &self.args)?;
+        if agent.hooks && !self.hooks {
+            return Err(PolicyViolation::new("hooks", "the repository's own hooks"));
         }
         let calls_a_model = agent.login.is_some() || agent.route.is_some();
         if calls_a_model && let Some(models) = &self.models {

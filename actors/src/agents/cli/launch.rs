@@ -1,0 +1,134 @@
+//! Starts a CLI in a worktree, continuing its saved conversation if it has one.
+
+use std::sync::OnceLock;
+
+use ropewalk_agent_clis::{
+    AuthMode, InstalledCli, Launch, LaunchOptions, RepositorySetup, Session,
+};
+use ropewalk_topology::{AgentOutcome, Exit, Plan};
+use ropewalk_worktrees::{ActiveInstant, Worktree};
+
+use super::output::CliOutput;
+use super::reported_cost::ReportedCost;
+use super::sign_in::SignIn;
+use super::{CliAgent, Credentials};
+use crate::agents::driver::AgentResult;
+use crate::agents::invocation::AgentInvocation;
+use crate::agents::process::{self, GatewayPort, Program};
+use crate::error::Error;
+
+impl CliAgent<'_> {
+    /// If the CLI fails on a saved conversation before its model has replied, it is started once
+    /// more in the same attempt, with the whole prompt.
+    pub(super) async fn resume_or_start(
+        &self,
+        mut invocation: AgentInvocation<'_>,
+        worktree: &Worktree,
+    ) -> Result<AgentResult, Error> {
+        let setup = self.repository_setup(&invocation).await?;
+        if let Some(restored) = invocation.restore_conversation(worktree).await? {
+            let mut resumed = AgentInvocation {
+                prompt: &restored.prompt,
+                ..invocation.clone()
+            };
+            let session = Some(Session {
+                id: restored.id,
+                files: restored.files,
+            });
+            let launching = self.run_once(&mut resumed, worktree, setup.clone(), session);
+            let (result, has_replied) = launching.await?;
+            let has_failed = matches!(
+                result.outcome,
+                AgentOutcome::NoResult(_) | AgentOutcome::Failed(Exit::Code(_) | Exit::Signal(_))
+            );
+            if has_replied || !has_failed {
+                return Ok(result);
+            }
+            invocation.report_fresh_start(result.outcome)?;
+        }
+        let (result, _) = self
+            .run_once(&mut invocation, worktree, setup, None)
+            .await?;
+        Ok(result)
+    }
+
+    /// Runs the CLI's process to its end. Also returns whether the model replied to it.
+    async fn run_once(
+        &self,
+        invocation: &mut AgentInvocation<'_>,
+        worktree: &Worktree,
+        setup: RepositorySetup,
+        session: Option<Session>,
+    ) -> Result<(AgentResult, bool), Error> {
+        let (installed, credentials) = self.resolve()?;
+        // Secrets are put back before the arguments are quoted for the shell.
+        let secrets = invocation.context.worktrees.secrets();
+        let args = self.agent.args.iter();
+        let args: Vec<_> = args.map(|arg| secrets.restore_placeholders(arg)).collect();
+        let options = LaunchOptions {
+            args: &args,
+            setup,
+            session,
+        };
+        let model = self.agent.model.as_deref();
+        let plan = invocation.context.plan();
+
+        let (program, port, cost) = match credentials {
+            Credentials::Gateway(access) => {
+                let provider = access.provider;
+                let port = GatewayPort::open(invocation, access).await?;
+                let auth = AuthMode::Gateway {
+                    provider,
+                    base_url: &port.session.base_url(port.number()),
+                    token: port.session.token(),
+                };
+                let launch = installed.launch(model, auth, options);
+                (
+                    self.program(&plan, &installed, launch, None),
+                    Some(port),
+                    None,
+                )
+            }
+            Credentials::SignIn(sign_in) => {
+                let mut cost = ReportedCost::open(invocation, self.cli, sign_in.provider).await?;
+                // The wait for a share of the budget does not count against the agent's timeout.
+                invocation.started = ActiveInstant::now();
+                if let Some(outcome) = invocation.stop_reason(None) {
+                    return Ok((AgentResult::without_answer(outcome, Vec::new()), false));
+                }
+                let auth = sign_in.auth_mode(cost.cap().unwrap_or_default());
+                let launch = installed.launch(model, auth, options);
+                cost.earlier_tokens = launch.earlier_tokens;
+                let program = self.program(&plan, &installed, launch, Some(&sign_in));
+                (program, None, Some(cost))
+            }
+        };
+        let session_id = OnceLock::new();
+        let output = CliOutput::new(self, invocation, worktree, cost, &session_id);
+        let result = process::run(invocation, worktree, program, port, output).await?;
+        Ok((result, session_id.get().is_some()))
+    }
+
+    pub(super) fn program(
+        &self,
+        plan: &Plan,
+        installed: &InstalledCli,
+        launch: Launch,
+        sign_in: Option<&SignIn>,
+    ) -> Program {
+        let mut program = Program {
+            command: launch.command,
+            env: launch.variables,
+            home_files: launch.files,
+            grants: plan.sandbox.merged_with(&self.agent.sandbox),
+            ..Program::default()
+        };
+        program.grants.reads.extend(installed.reads.iter().cloned());
+        if let Some(sign_in) = sign_in {
+            program.env.extend_from_slice(&sign_in.variables);
+            program.home_files.extend_from_slice(&sign_in.files);
+            program.grants.network.extend_from_slice(&sign_in.hosts);
+        }
+        program
+    }
+}
