@@ -5,6 +5,7 @@ pub mod model_calls;
 pub mod plans;
 pub mod random_plans;
 pub mod simulator;
+pub mod timed_gate;
 
 use proptest::test_runner::{Config, RngSeed};
 

@@ -3,6 +3,7 @@
 
 mod approvals;
 mod comparisons;
+mod culprit_search;
 mod gate;
 mod histories;
 mod junit;

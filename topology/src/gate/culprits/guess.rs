@@ -131,15 +131,14 @@ impl<B: GateEffects> Guesser<'_, B> {
             .iter()
             .map(|&digit| self.is_red(having(digit).collect()))
             .collect();
-        let are_red = try_join_all(probes).await?;
+        // The group's own result is usually known. If it was only assumed, it is checked here.
+        let (is_group_red, are_red) =
+            futures::try_join!(self.is_red(group.clone().collect()), try_join_all(probes))?;
         let red_digits = digits.iter().zip(are_red).filter(|(_, is_red)| *is_red);
-        let position: usize = red_digits.map(|(digit, _)| digit).sum();
-        // No probe has the first step, and the group may only have been assumed to be red.
-        let is_plausible = match position {
-            0 => self.is_red(group.clone().collect()).await?,
-            _ => position < group.len(),
-        };
-        Ok(Vec::from_iter(is_plausible.then_some(start + position)))
+        let step = start + red_digits.map(|(digit, _)| digit).sum::<usize>();
+        Ok(Vec::from_iter(
+            (is_group_red && group.contains(&step)).then_some(step),
+        ))
     }
 
     /// Probes these steps with the steps that they need. Changes that cannot be merged without the
