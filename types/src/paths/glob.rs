@@ -25,7 +25,7 @@ const WILDCARD: &str = "\0";
 pub(super) type Positions = Vec<u16>;
 
 /// One compiled alternative of a [`Pattern`](super::Pattern), after its braces have been expanded.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, Eq)]
 pub struct Glob {
     tokens: Vec<Token>,
     /// One item for each path component. A component with `**` is `None`, because it can match
@@ -48,6 +48,14 @@ pub struct Glob {
 struct Segment {
     start: Box<str>,
     end: Box<str>,
+}
+
+/// The other fields follow from the tokens. Comparing them too would be several times slower, and
+/// validation compares globs for every pair of packages that share one.
+impl PartialEq for Glob {
+    fn eq(&self, other: &Self) -> bool {
+        self.covers_dir == other.covers_dir && self.tokens == other.tokens
+    }
 }
 
 impl Glob {
