@@ -25,14 +25,15 @@ impl Plan {
     /// Builds the graph from the stated needs, the overlaps and the topology. Returns `None` for a
     /// plan that validation would have refused.
     pub(crate) fn graph(&self) -> Option<Graph> {
-        let mut edges: Vec<Edge> = stated_needs(&self.packages).collect();
+        let mut overlaps = Vec::new();
         for overlap in &self.overlaps {
-            edges.push(Edge {
+            overlaps.push(Edge {
                 earlier: self.packages.get_index_of(&overlap.earlier)?,
                 later: self.packages.get_index_of(&overlap.later)?,
                 kind: EdgeKind::Overlap,
             });
         }
+        let edges = stated_needs(&self.packages).chain(overlaps);
         let graph = Graph::new(self.packages.len(), edges).ok()?;
         if !self.topology.rules().is_serial {
             return Some(graph);

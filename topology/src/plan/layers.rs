@@ -6,7 +6,8 @@ use serde::Deserialize;
 use toml::Spanned;
 use toml::de::{DeTable, Deserializer};
 
-use super::toml_file::{File, LimitsTable, WorktreeTable, parse};
+use super::large_file::parse_file;
+use super::toml_file::{File, LimitsTable, WorktreeTable};
 use super::{Limits, Plan, SettingsError, SettingsFile};
 use crate::paths::ExpansionBudget;
 use crate::{Pattern, Usd, WorktreeSpec};
@@ -24,7 +25,7 @@ pub struct SettingsLayer {
 impl SettingsLayer {
     /// Parses a whole file. Its values are validated when the layer is applied to a plan.
     pub fn parse(source: SettingsFile) -> Result<Self, SettingsError> {
-        let file = parse(&source)?;
+        let file = parse_file(&source)?;
         Self::new(source, file)
     }
 

@@ -10,6 +10,7 @@ mod directive;
 mod each;
 mod grants;
 mod headers;
+mod large_file;
 mod layers;
 mod overlap;
 mod packages;

@@ -11,10 +11,12 @@ use crate::{Digest, text};
 
 /// The size limit for a plan or a settings file.
 pub const MAX_SOURCE_BYTES: usize = 32 << 20;
-/// The parser uses about a hundred bytes for each token, however short the token is.
-const MAX_TOKENS: usize = 4_000_000;
-/// A dot in a key or a brace may start a table, for which the parser uses about six hundred bytes.
-const MAX_TABLES: usize = 500_000;
+/// The parser uses about a hundred bytes for each token, however short the token is. This limit and
+/// the next keep it within 512 MiB.
+const MAX_TOKENS: usize = 2_500_000;
+/// A bracket, a brace or a dot may start a table or a list, for which the parser uses up to six
+/// hundred bytes.
+const MAX_TABLES: usize = 200_000;
 /// An error's cause is shortened to this, because it may quote a value of any length.
 const MAX_CAUSE_BYTES: usize = 4000;
 
@@ -171,12 +173,16 @@ impl SettingsFile {
 /// few megabytes of short values take gigabytes once they are parsed.
 fn exceeded_limit(text: &str) -> Option<&'static str> {
     let tokens = || toml_parser::Source::new(text).lex();
-    let mut tables = tokens()
-        .filter(|token| matches!(token.kind(), TokenKind::Dot | TokenKind::LeftCurlyBracket));
+    let mut tables = tokens().filter(|token| {
+        matches!(
+            token.kind(),
+            TokenKind::Dot | TokenKind::LeftCurlyBracket | TokenKind::LeftSquareBracket
+        )
+    });
     if text.len() > MAX_TOKENS && tokens().nth(MAX_TOKENS).is_some() {
-        Some("the file has more than 4,000,000 keys, values and marks between them")
+        Some("the file has more than 2,500,000 keys, values and marks between them")
     } else if text.len() > MAX_TABLES && tables.nth(MAX_TABLES).is_some() {
-        Some("the file has more than 500,000 inline tables and dots in keys")
+        Some("the file has more than 200,000 tables, lists and dots in keys")
     } else {
         None
     }

@@ -29,7 +29,13 @@ impl SettingsFile {
     /// Turns the parser's error into one that suggests a fix. This has to read the error's text,
     /// where serde puts the names that it expected in backticks.
     pub fn explain(&self, error: &toml::de::Error) -> SettingsError {
+        self.explain_part(error, 0)
+    }
+
+    /// Like [`Self::explain`], for an error in a part of the file that starts at `offset`.
+    pub(super) fn explain_part(&self, error: &toml::de::Error, offset: usize) -> SettingsError {
         let span = error.span().unwrap_or(0..0);
+        let span = span.start + offset..span.end + offset;
         let message = error.message();
         let mut names = message.split('`').skip(1).step_by(2);
         let kind = [("unknown field", "key"), ("unknown variant", "value")];

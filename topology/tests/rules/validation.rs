@@ -484,16 +484,16 @@ fn a_small_file_that_would_fill_the_memory_is_refused() {
     );
     let dense = SettingsFile::new(
         "plan.toml",
-        "=".repeat(4_000_001).as_bytes(),
+        "=".repeat(2_500_001).as_bytes(),
         SettingsOrigin::User,
     );
-    assert!(dense.unwrap_err().cause.contains("4,000,000"));
+    assert!(dense.unwrap_err().cause.contains("2,500,000"));
     let dotted = SettingsFile::new(
         "plan.toml",
-        ".".repeat(500_001).as_bytes(),
+        ".".repeat(200_001).as_bytes(),
         SettingsOrigin::User,
     );
-    assert!(dotted.unwrap_err().cause.contains("500,000"));
+    assert!(dotted.unwrap_err().cause.contains("200,000"));
     assert!(
         try_validate(&format!("{} = 1", "k".repeat(100_000)))
             .unwrap_err()
