@@ -1,5 +1,6 @@
 //! `ropewalk run` runs a plan in this process. With `--goal`, an agent drafts the plan first.
 
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -25,6 +26,9 @@ pub struct RunArgs {
     /// Do not ask on a terminal before running a drafted plan
     #[arg(long, short)]
     yes: bool,
+    /// Try N items of each package with `each`, and stop with an estimate of the rest's cost
+    #[arg(long, value_name = "N", conflicts_with = "goal")]
+    sample: Option<NonZeroUsize>,
     #[command(flatten)]
     isolation: IsolationArgs,
 }
@@ -32,15 +36,23 @@ pub struct RunArgs {
 pub async fn run(args: RunArgs, format: Format) -> CommandResult {
     let driver = TerminalDriver::start(args.isolation);
     match args.plan {
-        Some(plan) => run_plan(&plan, driver, format).await,
+        Some(plan) => run_plan(&plan, args.sample, driver, format).await,
         None => run_goal(&args.goal.unwrap_or_default(), args.yes, driver, format).await,
     }
 }
 
-async fn run_plan(plan: &Path, driver: TerminalDriver, format: Format) -> CommandResult {
+async fn run_plan(
+    plan: &Path,
+    sample: Option<NonZeroUsize>,
+    driver: TerminalDriver,
+    format: Format,
+) -> CommandResult {
     let repository = current_repository()?;
     let service = service::open_local().await?;
-    let assignment = Assignment::admit(service.store(), repository, plan).await?;
+    let mut assignment = Assignment::admit(service.store(), repository, plan).await?;
+    if let Some(size) = sample {
+        assignment = assignment.with_sample(size.get())?;
+    }
     let run = driver.drive(service.store(), assignment).await?;
     report::finish_driven(&service, &run, format).await
 }

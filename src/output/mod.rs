@@ -3,6 +3,7 @@
 
 mod errors;
 pub mod experiment;
+mod item_progress;
 mod live;
 pub mod memory;
 mod numbers;

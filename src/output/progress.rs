@@ -11,6 +11,7 @@ use ropewalk_render::{escape_line, is_shown_in_progress, log_line, overlap_reaso
 use ropewalk_topology::{Event, EventRecord, Role, Run, text};
 use tokio::task::JoinHandle;
 
+use super::item_progress::ItemProgress;
 use super::live::can_redraw;
 use super::progress_table::{FRAME_INTERVAL, ProgressTable};
 use super::status;
@@ -63,11 +64,17 @@ fn display(messages: &mpsc::Receiver<Message>, is_live: bool) {
         return;
     };
     let mut table = is_live.then(ProgressTable::new);
+    let mut items = ItemProgress::default();
     loop {
         match messages.recv_timeout(FRAME_INTERVAL) {
             Ok(Message::Recorded(record)) => {
                 _ = run.apply(&record);
-                if let Some(text) = permanent_text(&run, &record, is_live) {
+                let text = if ItemProgress::handles(&run, &record) {
+                    items.text(&run, &record, is_live)
+                } else {
+                    permanent_text(&run, &record, is_live)
+                };
+                if let Some(text) = text {
                     match &table {
                         Some(table) => table.print_above(text.trim_end()),
                         None => status(text.trim_end()),

@@ -3,6 +3,7 @@
 
 mod escape;
 mod event_text;
+mod failure_groups;
 pub mod html;
 mod json;
 mod listing;

@@ -1,7 +1,7 @@
 //! Suggests the commands that a user can run next.
 
 use ropewalk_store::QueueState;
-use ropewalk_topology::{FailureReason, Run};
+use ropewalk_topology::{CostEstimate, FailureReason, Run};
 
 /// A command, and a few words on what it does.
 type Step = (String, &'static str);
@@ -23,11 +23,34 @@ pub fn next_steps(run: &Run, queue_state: Option<&QueueState>) -> Vec<Step> {
         ]
     } else if run.is_resumable() && run.is_out_of_budget() {
         vec![raise_budget(run)]
+    } else if run.is_resumable()
+        && let Some(estimate) = run.cost_estimate()
+    {
+        after_sample(run, &estimate)
     } else if run.is_resumable() {
         vec![(format!("ropewalk resume {id}"), "go on")]
     } else {
         after_failure(run)
     }
+}
+
+/// Returns the steps for a run that began with a sample. If its budget would not cover the estimate,
+/// it suggests one that does, with a quarter to spare.
+fn after_sample(run: &Run, estimate: &CostEstimate) -> Vec<Step> {
+    let id = run.id().short();
+    let mut steps = Vec::new();
+    if run.merged().is_some() {
+        steps.push((format!("ropewalk diff {id}"), "read the work that passed"));
+    }
+    let total = run.cost().usd + estimate.expected;
+    if total > run.limits().usd {
+        let dollars = (total.micros() + estimate.expected.micros() / 4).div_ceil(1_000_000);
+        let command = format!("ropewalk resume {id} --usd {dollars}");
+        steps.push((command, "go on, with a budget that covers the rest"));
+    } else {
+        steps.push((format!("ropewalk resume {id}"), "go on"));
+    }
+    steps
 }
 
 /// Returns the steps for a run that finished without publishing a branch.

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use console::style;
 use ropewalk_topology::{
-    Assignee, Check, Dependency, EdgeKind, Package, Plan, RepoPath, Snapshot, text,
+    Assignee, Check, Dependency, EdgeKind, Package, PackageId, Plan, RepoPath, Snapshot, text,
 };
 
 use crate::escape::escape_line;
@@ -25,17 +25,29 @@ pub fn plan_outline(plan: &Plan, base: &Snapshot) -> String {
         duration(limits.timeout_ms),
         limits.usd,
     );
+    // The items of one table are all alike, so the first stands for the others.
+    let mut groups = plan.item_groups();
     for entry in plan.outline() {
         let package = &plan.packages[&entry.id];
+        let (id, items) = match &package.item {
+            None => (&entry.id, None),
+            Some(item) => match groups.swap_remove(&item.group) {
+                Some(items) => (&item.group, Some(("each", describe_items(plan, &items)))),
+                None => continue,
+            },
+        };
         let indent = "   ".repeat(entry.depth.min(MAX_INDENT));
         let agent = match &package.agent {
             Assignee::Named(name) => name,
             Assignee::Command(_) => "command",
         };
-        let id = style(&entry.id).bold();
+        let id = style(id).bold();
         let task = escape_line(text::first_line(&package.task, 70));
         _ = writeln!(output, "{indent}● {id} ({agent}) {task}");
-        for (label, value) in package_details(package, &entry.needs) {
+        for (label, value) in items
+            .into_iter()
+            .chain(package_details(package, &entry.needs))
+        {
             _ = writeln!(
                 output,
                 "{indent}  {} {}",
@@ -45,7 +57,11 @@ pub fn plan_outline(plan: &Plan, base: &Snapshot) -> String {
         }
     }
     output.push('\n');
-    for (id, check) in &plan.checks {
+    for (id, check) in plan.distinct_checks() {
+        let id = match plan.group_of(check) {
+            Some(group) => format!("of each item of {group}"),
+            None => id.to_string(),
+        };
         let options = check_options(plan, check);
         _ = writeln!(
             output,
@@ -68,6 +84,15 @@ pub fn plan_outline(plan: &Plan, base: &Snapshot) -> String {
         );
     }
     output
+}
+
+fn describe_items(plan: &Plan, packages: &[&PackageId]) -> String {
+    let items = packages
+        .iter()
+        .filter_map(|id| plan.packages[*id].item.as_ref());
+    let paths = text::list(items.map(|item| &item.path), 3);
+    let count = text::count(packages.len(), "item");
+    format!("{count}, of which the first is shown: {paths}")
 }
 
 /// Returns the labelled lines that are shown under a package.

@@ -1,9 +1,12 @@
 //! Explains a run's verdict and the status of each of its packages.
 
 use ropewalk_topology::{
-    Assessment, ChangeKind, Criterion, Evaluation, FailureReason, Isolation, PackageId,
-    PackageStatus, Run, StopReason, text,
+    Assessment, ChangeKind, Criterion, CriterionResult, Evaluation, FailureReason, Isolation,
+    PackageId, PackageStatus, Run, StopReason, text,
 };
+
+/// A plan can have a check for each of thousands of items.
+const MAX_FINDINGS: usize = 20;
 
 /// Explains why a package has its status. If nothing went wrong, lists the files that it changed.
 ///
@@ -46,12 +49,7 @@ fn evaluation_lines(run: &Run, evaluation: &Evaluation) -> Vec<String> {
         .iter()
         .find(|result| result.status != Assessment::Pass);
     let mut lines = match first_unmet {
-        Some(result) => result
-            .findings
-            .iter()
-            .filter(|finding| finding.status == result.status)
-            .map(|finding| format!("Why ({} gate): {}", result.criterion, finding.text))
-            .collect(),
+        Some(result) => unmet_findings(result),
         None => proofs(evaluation),
     };
     for check in run.check_reports() {
@@ -71,6 +69,18 @@ fn evaluation_lines(run: &Run, evaluation: &Evaluation) -> Vec<String> {
         if !paths.is_empty() {
             lines.push(format!("Existing tests {verb}: {paths}"));
         }
+    }
+    lines
+}
+
+fn unmet_findings(result: &CriterionResult) -> Vec<String> {
+    let findings = result.findings.iter();
+    let mut unmet = findings.filter(|finding| finding.status == result.status);
+    let line = |text: &str| format!("Why ({} gate): {text}", result.criterion);
+    let first = unmet.by_ref().take(MAX_FINDINGS);
+    let mut lines: Vec<String> = first.map(|finding| line(&finding.text)).collect();
+    if let more @ 1.. = unmet.count() {
+        lines.push(line(&format!("and {more} more, which `--json` lists")));
     }
     lines
 }

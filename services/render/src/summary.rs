@@ -9,6 +9,7 @@ use ropewalk_topology::{
 };
 
 use crate::escape::{escape_line, indented};
+use crate::failure_groups::failures_by_cause;
 use crate::next_steps::next_steps;
 use crate::reasons::{package_note, verdict_reasons};
 use crate::time::duration;
@@ -32,7 +33,12 @@ pub async fn report_text(store: &Store, run: &Run, view: &RunView) -> Result<Str
         .submitted
         .as_ref()
         .and_then(|submitted| submitted.queue.as_ref());
-    let mut report = summary(run, queue_state.or(running), &failure_output);
+    let causes = if run.plan().item_groups().is_empty() {
+        String::new()
+    } else {
+        failures_by_cause(store, run).await?
+    };
+    let mut report = summary(run, queue_state.or(running), causes, &failure_output);
     if let Some(line) = delivery_status(view) {
         _ = writeln!(report, "\n{}", escape_line(line));
     }
@@ -114,14 +120,20 @@ fn last_lines(output: &[u8]) -> String {
     text::excerpt(&lines[first..].join("\n"), MAX_OUTPUT_BYTES)
 }
 
-fn summary(run: &Run, queue_state: Option<&QueueState>, failure_output: &str) -> String {
+fn summary(
+    run: &Run,
+    queue_state: Option<&QueueState>,
+    causes: String,
+    failure_output: &str,
+) -> String {
     let reasons: String = verdict_reasons(run)
         .iter()
         .map(|line| escape_line(line) + "\n")
         .collect();
     let mut sections = vec![
         headline(run, queue_state),
-        package_table(run),
+        package_table(run, !causes.is_empty()),
+        causes,
         reasons + &indented(failure_output),
         totals(run),
         command_table(&next_steps(run, queue_state)),
@@ -156,7 +168,8 @@ fn totals(run: &Run) -> String {
     )
 }
 
-fn package_table(run: &Run) -> String {
+/// `has_causes` says that the report also names the failed packages, grouped by cause.
+fn package_table(run: &Run, has_causes: bool) -> String {
     let all: Vec<(&PackageId, PackageStatus)> = run
         .plan()
         .packages
@@ -164,9 +177,13 @@ fn package_table(run: &Run) -> String {
         .zip(run.package_statuses())
         .collect();
     let mut listed = all.clone();
-    if all.len() > MAX_PACKAGES_LISTED {
-        listed.retain(|(_, status)| {
-            matches!(status, PackageStatus::Failed(_) | PackageStatus::Running)
+    if run.cost_estimate().is_some() {
+        listed.retain(|(id, _)| run.package_state(id).launches > 0);
+    }
+    if listed.len() > MAX_PACKAGES_LISTED {
+        listed.retain(|(_, status)| match status {
+            PackageStatus::Failed(_) => !has_causes,
+            status => *status == PackageStatus::Running,
         });
         listed.truncate(MAX_PACKAGES_LISTED);
     }
