@@ -4,6 +4,7 @@
 mod approvals;
 mod comparisons;
 mod culprit_search;
+mod each;
 mod gate;
 mod histories;
 mod junit;
