@@ -2,6 +2,7 @@
 //! Every agent in these tests is a script, and the costs that it reports are made up.
 
 mod acp;
+mod agent_clis;
 mod approve_and_export;
 mod built_in;
 mod cleanup;

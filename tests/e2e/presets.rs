@@ -5,10 +5,18 @@ use ropewalk_scripted_provider::ScriptedProvider;
 use serde_json::json;
 
 use crate::gateway::CALL;
-use crate::harness::{BackgroundProcess, PATH, Project, wait_until};
+use crate::harness::{BackgroundProcess, PATH, Project, can_run, wait_until};
 
-/// These tests run only where loopback is the only network, so that no CLI can reach a provider.
-/// `ROPEWALK_TEST_CLIS` names the directory in which npm has installed the CLIs.
+/// Makes a project that has the real CLIs on its `PATH`. Returns `None` unless loopback is the only
+/// network, so that no CLI can reach a provider. `ROPEWALK_TEST_CLIS` names the directory in which
+/// npm has installed the CLIs.
+pub fn with_real_cli(program: &str, files: &[(&str, &str)]) -> Option<Project> {
+    let programs = std::env::var("ROPEWALK_TEST_CLIS").unwrap_or("$ROPEWALK_TEST_CLIS".into());
+    let programs = format!("{programs}/node_modules/.bin");
+    let is_ready = format!("test -x '{programs}/{program}' && [ $(grep -c : /proc/net/dev) = 1 ]");
+    can_run(&is_ready).then(|| Project::new(files).with_env("PATH", &format!("{programs}:{PATH}")))
+}
+
 mod real_cli {
     use ropewalk_scripted_provider::{
         BilledTokens, FINAL_REPLY, Request, ScriptStep, ScriptedProvider,
@@ -16,7 +24,6 @@ mod real_cli {
     use serde_json::json;
 
     use crate::gateway::{KEY, assert_cost_matches_provider, route};
-    use crate::harness::{PATH, Project, can_run};
 
     const PACKAGES: &str = r#"packages = [
         { id = "left", task = "Raise the left value", writes = ["left.txt"] },
@@ -83,16 +90,11 @@ mod real_cli {
         provider: &str,
         model: Option<&str>,
     ) {
-        let programs = std::env::var("ROPEWALK_TEST_CLIS").unwrap_or("$ROPEWALK_TEST_CLIS".into());
-        let programs = format!("{programs}/node_modules/.bin");
-        if !can_run(&format!(
-            "test -x '{programs}/{preset}' && [ $(grep -c : /proc/net/dev) = 1 ]"
-        )) {
+        let files = [("left.txt", "value 1\n"), ("src/right.txt", "value 1\n")];
+        let Some(project) = super::with_real_cli(preset, &files) else {
             return;
-        }
-        let project = Project::new(&[("left.txt", "value 1\n"), ("src/right.txt", "value 1\n")])
-            .with_env("PATH", &format!("{programs}:{PATH}"))
-            .with_env("PROVIDER_KEY", KEY);
+        };
+        let project = project.with_env("PROVIDER_KEY", KEY);
         let model = model
             .map(|model| format!(", model = '{model}'"))
             .unwrap_or_default();

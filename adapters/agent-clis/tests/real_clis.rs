@@ -10,10 +10,10 @@ use std::process::Command;
 use std::{env, fs};
 
 use ropewalk_agent_clis::{
-    AuthMode, CliResult, InstalledCli, Launch, LaunchOptions, OutputUpdate, for_preset,
+    AuthMode, CliResult, InstalledCli, Launch, LaunchOptions, OutputUpdate, Session, for_preset,
 };
 use ropewalk_scripted_provider::{FINAL_REPLY, ScriptStep, ScriptedProvider};
-use ropewalk_types::{AgentPreset, Provider, Usd};
+use ropewalk_types::{AgentPreset, Provider, RepoPath, Usd};
 use serde_json::json;
 use tempfile::TempDir;
 
@@ -114,7 +114,12 @@ fn repository(scratch: &Path, decoy: &str) -> PathBuf {
     repository
 }
 
-fn run(preset: AgentPreset, launch: Launch, scratch: &Path) -> CliResult {
+/// Runs a CLI with a new home directory. Returns what it reported, and that directory.
+fn run_for_updates(
+    preset: AgentPreset,
+    launch: Launch,
+    scratch: &Path,
+) -> (Vec<OutputUpdate>, TempDir) {
     let home = TempDir::new_in(scratch).unwrap();
     for (path, content) in &launch.files {
         write(home.path().join(path), content);
@@ -131,16 +136,83 @@ fn run(preset: AgentPreset, launch: Launch, scratch: &Path) -> CliResult {
         .envs(launch.variables);
     shell.stdin(fs::File::open(scratch.join("prompt")).unwrap());
     let output = shell.output().unwrap();
-    let result = for_preset(preset)
+    let updates = for_preset(preset)
         .output_parser()
-        .push_stdout(&output.stdout)
-        .into_iter()
-        .rev()
-        .find_map(|update| match update {
-            OutputUpdate::Finished(result) => Some(result),
-            _ => None,
-        });
-    result.unwrap_or_else(|| panic!("no final result in {output:?}"))
+        .push_stdout(&output.stdout);
+    let has_result = matches!(updates.last(), Some(OutputUpdate::Finished(_)));
+    assert!(has_result, "no final result in {output:?}");
+    (updates, home)
+}
+
+fn run(preset: AgentPreset, launch: Launch, scratch: &Path) -> CliResult {
+    match run_for_updates(preset, launch, scratch).0.pop() {
+        Some(OutputUpdate::Finished(result)) => result,
+        _ => unreachable!(),
+    }
+}
+
+/// A signed-in CLI is charged what it reports. It reports in the same way whoever pays, so it is
+/// given a key for the scripted provider here.
+fn assert_reports_only_the_latest_launch(preset: AgentPreset, provider: Provider, model: &str) {
+    let Some(installed) = installed(preset) else {
+        return;
+    };
+    let scratch = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let upstream = ScriptedProvider::start([]);
+    repository(scratch.path(), &upstream.url());
+    let version = if provider == Provider::OpenAi {
+        "/v1"
+    } else {
+        ""
+    };
+    let auth = AuthMode::Gateway {
+        provider,
+        base_url: &(upstream.url() + version),
+        token: KEY,
+    };
+    let mut session = None;
+    let mut reports = Vec::new();
+    for _ in 0..2 {
+        let options = LaunchOptions {
+            session: session.take(),
+            ..LaunchOptions::default()
+        };
+        let launch = installed.launch(Some(model), auth, options);
+        let earlier = launch.earlier_tokens;
+        let (updates, home) = run_for_updates(preset, launch, scratch.path());
+        for update in updates {
+            match update {
+                OutputUpdate::SessionStarted(id) => {
+                    session = Some(read_session(preset, id, home.path()))
+                }
+                OutputUpdate::Cost(cost) => reports.push((cost.input_tokens, cost.usd)),
+                OutputUpdate::TotalTokens { tokens, .. } => {
+                    reports.push((tokens.input - earlier.input, Usd::ZERO));
+                }
+                _ => {}
+            }
+        }
+    }
+    let resumed = upstream.billed()[1].body.to_string();
+    assert_eq!(resumed.matches(PROMPT).count(), 2);
+    assert_eq!(reports, [(1000, reports[0].1); 2]);
+}
+
+fn read_session(preset: AgentPreset, id: String, home: &Path) -> Session {
+    let paths = for_preset(preset).session_paths(&id).unwrap();
+    let mut find = Command::new("find");
+    let found = find
+        .arg(home)
+        .args(["-type", "f", "-printf", "%P\n"])
+        .output()
+        .unwrap();
+    let files = String::from_utf8(found.stdout)
+        .unwrap()
+        .lines()
+        .filter(|path| paths.contains(&RepoPath::from_bytes(*path)))
+        .map(|path| (path.into(), fs::read(home.join(path)).unwrap()))
+        .collect();
+    Session { id, files }
 }
 
 fn assert_loads_instructions_but_no_settings(
@@ -214,6 +286,38 @@ mod real_cli {
     #[test]
     fn opencode_takes_no_settings_from_a_repository() {
         assert_loads_instructions_but_no_settings(AgentPreset::Opencode, Provider::Anthropic, None);
+    }
+
+    #[test]
+    fn a_resumed_claude_reports_no_cost_twice() {
+        assert_reports_only_the_latest_launch(
+            AgentPreset::Claude,
+            Provider::Anthropic,
+            "claude-sonnet-4-5",
+        );
+    }
+
+    #[test]
+    fn a_resumed_codex_reports_no_cost_twice() {
+        assert_reports_only_the_latest_launch(AgentPreset::Codex, Provider::OpenAi, "local-model");
+    }
+
+    #[test]
+    fn a_resumed_gemini_reports_no_cost_twice() {
+        assert_reports_only_the_latest_launch(
+            AgentPreset::Gemini,
+            Provider::Gemini,
+            "gemini-2.5-pro",
+        );
+    }
+
+    #[test]
+    fn a_resumed_opencode_reports_no_cost_twice() {
+        assert_reports_only_the_latest_launch(
+            AgentPreset::Opencode,
+            Provider::Anthropic,
+            "claude-sonnet-4-5",
+        );
     }
 
     #[test]

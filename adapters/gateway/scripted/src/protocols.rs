@@ -169,7 +169,7 @@ fn responses(request_body: &Value, number: usize, content: Content, bill: Billed
             )
         }
         Content::Tool(name, arguments) => {
-            let call = json!({
+            let mut call = json!({
                 "type": "function_call",
                 "id": id,
                 "call_id": format!("call_{number}"),
@@ -177,6 +177,10 @@ fn responses(request_body: &Value, number: usize, content: Content, bill: Billed
                 "arguments": arguments.to_string(),
                 "status": "completed",
             });
+            if let Some((namespace, name)) = name.split_once('/') {
+                call["namespace"] = json!(namespace);
+                call["name"] = json!(name);
+            }
             (call, "")
         }
     };

@@ -14,7 +14,7 @@ pub enum ScriptStep {
     Text(String),
     /// Replies with one tool call.
     Tool {
-        /// The name of the tool.
+        /// The name of the tool. In the Responses protocol, it may be `NAMESPACE/NAME`.
         name: String,
         /// The arguments, normally an object.
         arguments: Value,
