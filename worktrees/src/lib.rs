@@ -25,6 +25,7 @@ mod run_context;
 mod secrets;
 mod services;
 mod setup;
+mod slots;
 mod storage;
 mod work_dirs;
 mod worktree;
@@ -34,9 +35,9 @@ mod written_files;
 pub use ropewalk_git::{CapturedChange, CommitTime};
 pub use ropewalk_sandbox::disk_usage::size_bytes;
 pub use ropewalk_sandbox::{
-    ActiveInstant, CommandInput, FeatureCheck, LoopbackService, MissingFeature, OutputStream,
-    PseudoTerminal, Sandbox, SandboxError, SandboxSupport, Shell, current_exe_path, probe,
-    run_helper_if_asked,
+    ActiveInstant, CommandInput, CommandResult, FeatureCheck, LoopbackService, MissingFeature,
+    OutputStream, PseudoTerminal, Sandbox, SandboxError, SandboxSupport, Shell, current_exe_path,
+    probe, run_helper_if_asked,
 };
 
 pub use crate::carry::carried_secrets;

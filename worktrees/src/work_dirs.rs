@@ -3,101 +3,23 @@
 
 use std::fs;
 use std::io;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
+use parking_lot::Mutex;
 use ropewalk_git::{CaptureRequest, CapturedChange, CommitTime, EntryKind};
 use ropewalk_sandbox::{SandboxCommand, SandboxDir, file_tree};
-use ropewalk_types::{CommitId, Digest, PathSet, RepoPath};
-use serde::{Deserialize, Serialize};
-use tokio_util::sync::CancellationToken;
+use ropewalk_types::{CommitId, PathSet, RepoPath};
 
 use crate::error::{IoContext, Result};
 use crate::fs_util::{as_fs_path, join_without_symlinks, remove_or_warn, unique_name};
+use crate::layers::copy_index::CopyIndex;
 use crate::layers::dir_copy::{ChangedPaths, CopyScope, DirCopy};
 use crate::layers::layer::LayerPart;
 use crate::layers::stack::LayerStack;
 use crate::run_context::RunContext;
-use crate::storage::dir_lock::LockMode;
 use crate::storage::layer_cache::CacheGuard;
 use crate::storage::run_dir::TEMPORARY;
-
-const COPY_INDEX: &str = "manifest";
-
-/// The record of what was copied into the tree and the home.
-#[derive(Default, Serialize, Deserialize)]
-struct CopyIndex {
-    tree: DirCopy,
-    home: DirCopy,
-}
-
-impl CopyIndex {
-    fn load(dir: &Path) -> io::Result<Self> {
-        match fs::read(dir.join(COPY_INDEX)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Self::default()),
-            read => postcard::from_bytes(&read?).map_err(io::Error::other),
-        }
-    }
-
-    fn save(&self, dir: &Path) -> io::Result<()> {
-        let file = dir.join(COPY_INDEX);
-        fs::write(&file, postcard::to_stdvec(self).map_err(io::Error::other)?)?;
-        // An edit gets a later ctime than the copies only after the file system's clock has
-        // advanced, so this waits until it has.
-        let changed = || {
-            file.metadata()
-                .map(|file| (file.ctime(), file.ctime_nsec()))
-        };
-        let saved = changed()?;
-        let permissions = file.metadata()?.permissions();
-        for _ in 0..2000 {
-            fs::set_permissions(&file, permissions.clone())?;
-            if changed()? != saved {
-                break;
-            }
-            std::thread::sleep(Duration::from_millis(1));
-        }
-        Ok(())
-    }
-
-    fn part(&self, part: LayerPart) -> &DirCopy {
-        match part {
-            LayerPart::Tree => &self.tree,
-            LayerPart::Home => &self.home,
-        }
-    }
-}
-
-/// Takes a free slot from `pool`, or creates one. The slots of one pool contain mostly the same
-/// files, so they are quick to update.
-pub fn take_slot(
-    context: &RunContext,
-    pool: &str,
-    stop: &CancellationToken,
-) -> Result<Arc<CacheGuard>> {
-    let bucket = context.layer_cache.bucket(
-        Digest::of_parts([context.checkout_key, Digest::of(pool)]),
-        stop,
-    )?;
-    let free = || {
-        bucket
-            .list_entries::<()>()
-            .iter()
-            .find_map(|(id, ())| context.layer_cache.lock_entry(id, LockMode::Exclusive))
-    };
-    // Waiting for a slot that is being reset is much faster than filling a new one.
-    let free = free().or_else(|| {
-        context.cleanup.wait();
-        free()
-    });
-    let slot = match free {
-        Some((slot, ())) => slot,
-        None => bucket.add(LockMode::Exclusive)?,
-    };
-    Ok(Arc::new(slot))
-}
 
 /// The directories in which commands run, for a worktree or for one run of setup.
 pub struct WorkDirs {
@@ -110,6 +32,20 @@ pub struct WorkDirs {
     /// or the slot's directory.
     pub files: PathBuf,
     pub slot: Option<Arc<CacheGuard>>,
+    /// The copy index, if this process has made the copies.
+    index: Mutex<Option<Arc<CopyIndex>>>,
+    commands: Mutex<CommandHistory>,
+}
+
+/// What is known about the commands that have run in the directories.
+#[derive(Default)]
+struct CommandHistory {
+    started: usize,
+    /// How many of the commands are known to have no process left.
+    ended: usize,
+    /// The changes in the tree, if they have been looked for since the last command ended. Looking
+    /// takes most of the time that a large worktree costs, so a reset does not do it again.
+    tree_changes: Option<ChangedPaths>,
 }
 
 impl WorkDirs {
@@ -130,6 +66,8 @@ impl WorkDirs {
             own_dir,
             files,
             slot,
+            index: Mutex::default(),
+            commands: Mutex::default(),
         }
     }
 
@@ -144,7 +82,7 @@ impl WorkDirs {
         } else {
             (&CopyScope::Whole, &CopyScope::Whole)
         };
-        let fill = || {
+        let fill = || -> io::Result<()> {
             fs::create_dir(&self.own_dir)?;
             for part in LayerPart::BOTH {
                 fs::create_dir_all(self.dir(part))?;
@@ -160,7 +98,9 @@ impl WorkDirs {
                 tree: update(old.tree, LayerPart::Tree, tree)?,
                 home: update(old.home, LayerPart::Home, home)?,
             };
-            new.save(&self.files)
+            new.save_before_command(&self.files)?;
+            *self.index.lock() = Some(Arc::new(new));
+            Ok(())
         };
         fill().with_path(&self.files)?;
         // Tests often create repositories of their own, which need the user's git identity. If
@@ -171,6 +111,23 @@ impl WorkDirs {
                 .with_path(&settings)?;
         }
         Ok(())
+    }
+
+    fn index(&self) -> io::Result<Arc<CopyIndex>> {
+        match self.index.lock().clone() {
+            Some(index) => Ok(index),
+            None => CopyIndex::load(&self.files).map(Arc::new),
+        }
+    }
+
+    /// Returns the approximate disk space that the copied files take.
+    pub fn copied_bytes(&self) -> u64 {
+        self.index().map_or(0, |index| index.bytes())
+    }
+
+    /// Records that a command from [`Self::sandbox_command`] has no process left.
+    pub fn record_end_of_command(&self) {
+        self.commands.lock().ended += 1;
     }
 
     /// Whether everything that capturing needs is there. After a power cut it may not be.
@@ -184,6 +141,11 @@ impl WorkDirs {
 
     /// Returns a sandbox command that runs `script` in these directories, with no grants yet.
     pub fn sandbox_command(&self, script: &str) -> Result<SandboxCommand> {
+        {
+            let mut commands = self.commands.lock();
+            commands.started += 1;
+            commands.tree_changes = None;
+        }
         let suffix = unique_name();
         let make = |name: &str| {
             let dir = self.own_dir.join(format!("{name}-{suffix}"));
@@ -239,12 +201,17 @@ impl WorkDirs {
                 })
         };
         let find = || {
-            CopyIndex::load(&self.files)?
+            self.index()?
                 .part(part)
                 .changed_paths(&self.dir(part), &tracked)
         };
+        let ended_before = self.commands.lock().ended;
         let mut changed_paths = find().with_path(&self.files)?;
         if part == LayerPart::Tree {
+            let mut commands = self.commands.lock();
+            if commands.started == ended_before {
+                commands.tree_changes = Some(changed_paths.clone());
+            }
             for paths in [&mut changed_paths.written, &mut changed_paths.removed] {
                 paths.retain(|path| !as_fs_path(path).starts_with(".git"));
             }
@@ -261,7 +228,9 @@ impl WorkDirs {
             message,
             stamp,
         } = options;
-        let ChangedPaths { written, removed } = self.changed_paths(LayerPart::Tree)?;
+        let ChangedPaths {
+            written, removed, ..
+        } = self.changed_paths(LayerPart::Tree)?;
         Ok(self.context.config.repository.capture(&CaptureRequest {
             start: &self.commit,
             dir: &self.dir(LayerPart::Tree),
@@ -313,11 +282,21 @@ impl WorkDirs {
 
     /// Removes the private files from a slot, and returns the size of what is left, in bytes.
     fn reset_slot(&self) -> io::Result<u64> {
-        let index = CopyIndex::load(&self.files)?;
+        let mut index = match self.index.lock().take().and_then(Arc::into_inner) {
+            Some(index) => index,
+            None => CopyIndex::load(&self.files)?,
+        };
+        let mut commands = std::mem::take(&mut *self.commands.lock());
         for part in LayerPart::BOTH {
             let dir = self.dir(part);
-            let written = index.part(part).changed_paths(&dir, &|_| false)?.written;
-            let mut private: Vec<&RepoPath> = written.iter().collect();
+            let changes = match commands.tree_changes.take_if(|_| part == LayerPart::Tree) {
+                Some(changes) => changes,
+                None => index.part(part).changed_paths(&dir, &|_| false)?,
+            };
+            for touched in &changes.touched_dirs {
+                index.part_mut(part).mark_changed(touched);
+            }
+            let mut private: Vec<&RepoPath> = changes.written.iter().collect();
             if part == LayerPart::Tree {
                 private.extend(&self.context.config.spec.carry);
                 private.extend(self.context.decrypted_files.iter().map(|(path, _)| path));
@@ -330,12 +309,18 @@ impl WorkDirs {
                 private.extend(in_part.map(|(_, path)| path));
             }
             for path in private {
+                index.part_mut(part).mark_changed(as_fs_path(path));
                 if let Some(location) = join_without_symlinks(&dir, path) {
                     file_tree::remove(&location)?;
                 }
             }
         }
-        Ok(index.tree.bytes() + index.home.bytes())
+        if commands.ended < commands.started {
+            // A process that is still being killed could change a file after the search above.
+            index.set_checkpoints(Vec::new());
+        }
+        index.save(&self.files)?;
+        Ok(index.bytes())
     }
 }
 

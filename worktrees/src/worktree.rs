@@ -5,12 +5,14 @@ use std::io::{self, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use ropewalk_git::{CapturedChange, CommitTime};
 use ropewalk_sandbox::{
-    CommandInput, LoopbackService, OutputStream, Sandbox, SandboxCommand, Shell, boot_id, file_tree,
+    CommandInput, CommandResult, LoopbackService, OutputStream, Sandbox, SandboxCommand, Shell,
+    boot_id, file_tree,
 };
 use ropewalk_types::{Exit, Grants, PathSet, RepoPath};
 use tokio_util::sync::CancellationToken;
@@ -71,6 +73,8 @@ struct WorktreeInner {
     exit: Mutex<Option<Exit>>,
     /// The run's sandbox, with whatever only this worktree's commands get, such as services.
     sandbox: Mutex<Sandbox>,
+    last_result: Mutex<Option<CommandResult>>,
+    allows_debuggers: AtomicBool,
 }
 
 impl Worktree {
@@ -160,6 +164,8 @@ impl Worktree {
             setups,
             usage,
             exit: Mutex::new(exit),
+            last_result: Mutex::default(),
+            allows_debuggers: AtomicBool::default(),
         }))
     }
 
@@ -203,15 +209,36 @@ impl Worktree {
         command.grants = request.grants.clone();
         command.protect = read_only;
         command.service = request.service;
+        command.has_redirects = !self.0.allows_debuggers.load(Ordering::Relaxed);
         command.is_blamed_for_full_disk = !self.0.writes.is_empty();
 
         let sandbox = self.0.sandbox.lock().clone();
         let result = sandbox.run(command, request.stop, request.output).await;
+        if result.is_ok() {
+            self.0.work_dirs.record_end_of_command();
+        }
+        *self.0.last_result.lock() = result.as_ref().ok().cloned();
         let exit = result
             .map(|result| result.exit)
             .map_err(WorktreeError::from);
         self.run_blocking(move |inner| inner.finish_command(exit))
             .await
+    }
+
+    /// Returns the details of the last command that this process ran here, such as what the sandbox
+    /// refused it.
+    pub fn last_result(&self) -> Option<CommandResult> {
+        self.0.last_result.lock().clone()
+    }
+
+    /// Lets later commands use ptrace in the Landlock tier, as debuggers and leak checkers do. Such
+    /// commands lose [`SandboxCommand::has_redirects`].
+    pub fn allow_debuggers(&self) {
+        self.0.allows_debuggers.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) fn copied_bytes(&self) -> u64 {
+        self.0.work_dirs.copied_bytes()
     }
 
     /// Returns the absolute path at which commands see this worktree.

@@ -22,9 +22,10 @@ use crate::prepared_base::find_or_build::find_or_build_base;
 use crate::prepared_base::memory_cache::{PreparedBaseCache, RerunCache};
 use crate::prepared_base::rerun::{SetupRerun, SetupRerunState};
 use crate::run_context::RunContext;
+use crate::slots::{WholeWorktreePool, take_slot};
 use crate::storage::layer_cache::CacheGuard;
 use crate::storage::run_dir::WorktreeRecord;
-use crate::work_dirs::{WorkDirs, take_slot};
+use crate::work_dirs::WorkDirs;
 use crate::worktree::Worktree;
 
 /// If a worktree's owned directories cost more than this to copy, which is about 500 small files,
@@ -45,6 +46,7 @@ pub struct Worktrees {
     at_base: PreparedBaseCache,
     reruns: RerunCache,
     rerun_state: SetupRerunState,
+    pool: WholeWorktreePool,
 }
 
 impl Worktrees {
@@ -59,6 +61,7 @@ impl Worktrees {
             at_base: PreparedBaseCache::default(),
             reruns: RerunCache::default(),
             rerun_state: SetupRerunState::default(),
+            pool: WholeWorktreePool::default(),
         })
     }
 
@@ -124,7 +127,12 @@ impl Worktrees {
     ) -> Result<Worktree> {
         let create = async {
             let started = Instant::now();
-            let slot = self.take_slot_if_needed(stop).await?;
+            // Without overlays, both setup and the worktree need a slot for a copy of the files.
+            let mut taken = None;
+            if !self.context.has_overlays() {
+                taken = Some(self.pool.take(&self.context, stop).await?);
+            }
+            let slot = taken.as_ref().map(|taken| taken.slot.clone());
             let prepared = self
                 .prepared_base_for(setup_commit, slot.as_ref(), stop)
                 .await?;
@@ -141,26 +149,15 @@ impl Worktrees {
                 stop: stop.clone(),
             };
             let worktree = run_blocking(move || new.build(&prepared)).await?;
+            if taken.is_some() {
+                self.pool.record_size(worktree.copied_bytes());
+            }
             tracing::debug!(elapsed = ?started.elapsed(), "the worktree is ready");
             Ok(worktree)
         };
         create
             .instrument(tracing::debug_span!("create_worktree", name, %commit))
             .await
-    }
-
-    /// Without overlays, both setup and the worktree need a slot for a full copy of the files.
-    async fn take_slot_if_needed(
-        &self,
-        stop: &CancellationToken,
-    ) -> Result<Option<Arc<CacheGuard>>> {
-        if self.context.has_overlays() {
-            return Ok(None);
-        }
-        let context = self.context.clone();
-        let stop = stop.clone();
-        let slot = run_blocking(move || take_slot(&context, "plain", &stop)).await?;
-        Ok(Some(slot))
     }
 
     /// Returns a base on which setup has run with the inputs that `commit` has.

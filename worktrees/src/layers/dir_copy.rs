@@ -2,14 +2,15 @@
 //! a command has changed in that directory since.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, File, Metadata};
 use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use ropewalk_sandbox::{file_tree, whiteout};
 use ropewalk_types::RepoPath;
+use rustix::fs::AtFlags;
 use serde::{Deserialize, Serialize};
 
 use super::merged_dir::{MergedDir, MergedEntry};
@@ -79,6 +80,19 @@ pub struct DirCopy {
     /// Whether all of the directory was copied, rather than selected entries.
     whole: bool,
     copies: BTreeMap<OsString, CopiedEntry>,
+    /// `None` if anything in or below the directory may differ from what was copied. It is stored
+    /// by [`Self::checkpoints`], so that the format of the other fields stays as it was released.
+    #[serde(skip)]
+    checkpoint: Option<Checkpoint>,
+}
+
+/// The state of a directory just after all of it was copied.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Checkpoint {
+    /// The layers that it was copied from. The same layers always have the same content.
+    layers: Vec<u64>,
+    /// The directory's own stamp, which changes when an entry is added, removed or renamed.
+    stamp: FileStamp,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -88,7 +102,7 @@ enum CopiedEntry {
 }
 
 /// File metadata that differs after any change to the file, because no command can set a ctime.
-#[derive(PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 struct FileStamp {
     inode: u64,
     bytes: u64,
@@ -103,21 +117,39 @@ impl FileStamp {
             changed: (file.ctime(), file.ctime_nsec()),
         }
     }
+
+    /// Reads the stamp of an entry of `dir`, which saves the kernel from resolving a whole path.
+    fn at(dir: &File, name: &OsStr) -> Option<Self> {
+        let file = rustix::fs::statat(dir, name, AtFlags::SYMLINK_NOFOLLOW).ok()?;
+        Some(Self {
+            inode: file.st_ino,
+            bytes: file.st_size as u64,
+            changed: (file.st_ctime, file.st_ctime_nsec as i64),
+        })
+    }
 }
 
 /// The paths that a command has changed in a directory.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct ChangedPaths {
     /// Files, whiteouts, and directories that are entirely new.
     pub written: Vec<RepoPath>,
     /// Everything that was at or under these paths is gone, unless `written` has it again.
     pub removed: Vec<RepoPath>,
+    /// The copied directories whose own entries, mode or time may have changed.
+    pub touched_dirs: Vec<PathBuf>,
 }
 
 impl DirCopy {
     /// Makes `dir` contain exactly the part of `merged` that is in `scope`. `self` describes the
     /// previous copy into `dir`, whose unchanged files are left in place.
     pub fn update(mut self, dir: &Path, merged: &MergedDir, scope: &CopyScope) -> io::Result<Self> {
+        let whole = matches!(scope, CopyScope::Whole);
+        let layers: Vec<u64> = merged.0.iter().map(|source| source.layer).collect();
+        let is_current = |checkpoint: &Checkpoint| checkpoint.layers == layers;
+        if whole && self.checkpoint.as_ref().is_some_and(is_current) {
+            return Ok(self);
+        }
         let wanted = scope.select(merged)?;
         let mut reusable = BTreeMap::new();
         make_accessible(dir)?;
@@ -145,7 +177,6 @@ impl DirCopy {
             }
         }
 
-        let whole = matches!(scope, CopyScope::Whole);
         let mut copies = BTreeMap::new();
         for (name, (merged_entry, scope)) in wanted {
             let location = || dir.join(&name);
@@ -166,9 +197,11 @@ impl DirCopy {
                             Self::default()
                         }
                     };
-                    let copied = copied.update(&location(), &merged, scope)?;
+                    let mut copied = copied.update(&location(), &merged, scope)?;
                     if copied.whole && !whole {
                         whiteout::mark_opaque(&location())?;
+                        // The mark has changed the directory's stamp.
+                        copied.checkpoint = None;
                     }
                     CopiedEntry::Dir(copied)
                 }
@@ -178,7 +211,44 @@ impl DirCopy {
         if let Some(source) = merged.0.first() {
             match_dir_metadata(dir, &source.path.metadata()?)?;
         }
-        Ok(Self { whole, copies })
+        let stamp = FileStamp::of(&dir.symlink_metadata()?);
+        Ok(Self {
+            whole,
+            copies,
+            checkpoint: whole.then_some(Checkpoint { layers, stamp }),
+        })
+    }
+
+    /// Records that `path` may have changed, so that the next update compares it with its source.
+    pub fn mark_changed(&mut self, path: &Path) {
+        self.checkpoint = None;
+        let mut names = path.iter();
+        if let Some(CopiedEntry::Dir(inner)) =
+            names.next().and_then(|name| self.copies.get_mut(name))
+        {
+            inner.mark_changed(names.as_path());
+        }
+    }
+
+    /// Appends the checkpoint of this directory to `all`, followed by those below it.
+    pub fn checkpoints<'a>(&'a self, all: &mut Vec<&'a Option<Checkpoint>>) {
+        all.push(&self.checkpoint);
+        for copy in self.copies.values() {
+            if let CopiedEntry::Dir(inner) = copy {
+                inner.checkpoints(all);
+            }
+        }
+    }
+
+    /// Replaces the checkpoints with those from `all`, which is in the order of
+    /// [`Self::checkpoints`]. Once `all` has ended, the other directories have none.
+    pub fn set_checkpoints(&mut self, all: &mut impl Iterator<Item = Option<Checkpoint>>) {
+        self.checkpoint = all.next().flatten();
+        for copy in self.copies.values_mut() {
+            if let CopiedEntry::Dir(inner) = copy {
+                inner.set_checkpoints(all);
+            }
+        }
     }
 
     /// Whether `entry` is still the directory that was copied, and no command has replaced it.
@@ -212,7 +282,6 @@ impl DirCopy {
             tracked,
             changed_paths: ChangedPaths::default(),
         };
-        make_accessible(root)?;
         search.compare(self, Path::new(""))?;
         Ok(search.changed_paths)
     }
@@ -240,6 +309,37 @@ struct ChangeSearch<'a> {
 
 impl ChangeSearch<'_> {
     fn compare(&mut self, copied: &DirCopy, dir: &Path) -> io::Result<()> {
+        if !self.has_same_entries(copied, dir)? {
+            self.changed_paths.touched_dirs.push(dir.to_owned());
+            return self.compare_entries(copied, dir);
+        }
+        for (name, copy) in &copied.copies {
+            if let CopiedEntry::Dir(inner) = copy {
+                self.compare(inner, &dir.join(name))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether a directory and the files directly in it are unchanged. This does not list the
+    /// directory, which would take about as long again.
+    fn has_same_entries(&self, copied: &DirCopy, dir: &Path) -> io::Result<bool> {
+        let Some(checkpoint) = &copied.checkpoint else {
+            return Ok(false);
+        };
+        let location = self.root.join(dir);
+        let handle = match File::open(&location) {
+            Ok(handle) if FileStamp::of(&handle.metadata()?) == checkpoint.stamp => handle,
+            _ => return Ok(false),
+        };
+        Ok(copied.copies.iter().all(|(name, copy)| match copy {
+            CopiedEntry::File { state, .. } => FileStamp::at(&handle, name).as_ref() == Some(state),
+            CopiedEntry::Dir(_) => true,
+        }))
+    }
+
+    fn compare_entries(&mut self, copied: &DirCopy, dir: &Path) -> io::Result<()> {
+        make_accessible(&self.root.join(dir))?;
         let mut missing: BTreeMap<_, _> = copied.copies.iter().collect();
         for entry in fs::read_dir(self.root.join(dir))? {
             let entry = entry?;
