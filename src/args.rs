@@ -1,9 +1,16 @@
 //! The arguments and value parsers that several commands share.
 
+use std::io::{self, Read};
+
 use clap::{Args, ValueEnum};
+use ropewalk_actors::{ChosenBase, Error};
 use ropewalk_experiment::ExistingExperimentAction;
+use ropewalk_git::{CommitTime, Repository};
 use ropewalk_runs::{RunService, ServiceError};
 use ropewalk_topology::{Isolation, RunId, Tenant, Usd};
+
+/// This is more than any text that is accepted, so a longer one is refused and not cut.
+const MAX_INPUT_BYTES: u64 = 1 << 20;
 
 #[derive(Debug, Args)]
 pub struct RunSelector {
@@ -18,7 +25,65 @@ impl RunSelector {
     }
 }
 
-#[derive(Debug, Clone, Copy, Args)]
+/// An optional run, followed by a text.
+#[derive(Debug, Args)]
+#[command(allow_missing_positional = true)]
+pub struct RunAndText {
+    /// A run's id or the start of it. Default: this repository's latest run
+    run: Option<String>,
+    /// What to say, in quotes. With `-`, it is read from standard input
+    text: String,
+}
+
+impl RunAndText {
+    /// Returns the full id of the run that the user means, and the text.
+    pub async fn find(self, service: &dyn RunService) -> Result<(RunId, String), Error> {
+        let run = service.find(self.run.as_deref()).await?;
+        if self.text != "-" {
+            return Ok((run, self.text));
+        }
+        let mut bytes = Vec::new();
+        let read = io::stdin().take(MAX_INPUT_BYTES).read_to_end(&mut bytes);
+        read.map_err(|error| {
+            let cause = format!("cannot read standard input: {error}");
+            Error::refused(cause, "give the text as an argument").with_source(error)
+        })?;
+        Ok((run, String::from_utf8_lossy(&bytes).into_owned()))
+    }
+}
+
+/// Chooses the commit that a new run starts from.
+#[derive(Debug, Args)]
+pub struct BaseArgs {
+    /// Start from this revision. Default: the plan's `base`, or else HEAD
+    #[arg(long, value_name = "REV")]
+    base: Option<String>,
+    /// Start from the checkout as it is, with its uncommitted edits and its untracked files
+    #[arg(long, conflicts_with = "base")]
+    dirty: bool,
+}
+
+impl BaseArgs {
+    /// Returns `None` if the user has left the choice to the settings.
+    pub fn resolve(&self, repository: &Repository) -> Result<Option<ChosenBase>, Error> {
+        if self.dirty {
+            let work = repository.snapshot_uncommitted_work(CommitTime::now())?;
+            return Ok(Some(ChosenBase {
+                snapshot: work.snapshot,
+                is_uncommitted: work.differs_from_head,
+            }));
+        }
+        let Some(revision) = &self.base else {
+            return Ok(None);
+        };
+        Ok(Some(ChosenBase {
+            snapshot: repository.resolve(revision)?,
+            is_uncommitted: false,
+        }))
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, Args)]
 pub struct IsolationArgs {
     /// Use this tier and not the machine's best. `none` runs workers with no sandbox; the report
     /// says so

@@ -7,6 +7,7 @@ use ropewalk_runs::{
     LocalRunService, ReportOptions, RequestOutcome, ResumeRequest, RunReport, RunService,
 };
 use ropewalk_topology::{Run, RunId};
+use serde_json::json;
 
 use crate::exit::{CommandResult, ExitStatus};
 use crate::output::{self, Format, Progress};
@@ -73,6 +74,26 @@ pub async fn finish_request(
             review_and_run_draft(service, &drafted, false, format).await
         }
     }
+}
+
+/// Ends a command that has sent a request to one package. `done` says what the request does.
+pub fn finish_steering(
+    run: &RunId,
+    outcome: RequestOutcome,
+    done: &str,
+    format: Format,
+) -> CommandResult {
+    let is_stopped = outcome == RequestOutcome::Stopped;
+    let json = || json!({ "run": run, "is_stopped": is_stopped });
+    let mut text = escape_line(done) + "\n";
+    if is_stopped {
+        text += &format!(
+            "The run is stopped. `ropewalk resume {}` goes on.\n",
+            run.short()
+        );
+    }
+    format.print(json, || text)?;
+    Ok(ExitStatus::Done)
 }
 
 /// Shows the plan that a planner has drafted, and runs it unless the user declines.

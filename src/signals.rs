@@ -30,6 +30,19 @@ pub fn interrupt_on_signal() -> Result<CancellationToken, Error> {
     Ok(token)
 }
 
+/// Returns a token that SIGINT, SIGTERM or SIGHUP cancels, for a command that has work to save when
+/// its terminal is closed.
+pub fn stop_on_signal_or_hangup() -> Result<CancellationToken, Error> {
+    let token = interrupt_on_signal()?;
+    let mut sighup = listen_for(SignalKind::hangup())?;
+    let stop = token.clone();
+    tokio::spawn(async move {
+        sighup.recv().await;
+        stop.cancel();
+    });
+    Ok(token)
+}
+
 fn listen_for(kind: SignalKind) -> Result<Signal, Error> {
     signal(kind).map_err(|error| {
         Error::fault(&error, "check this machine's limit on open files").with_source(error)

@@ -29,7 +29,7 @@ pub(crate) struct Journal {
     head: AsyncMutex<Result<LogHead, Error>>,
     claim: RunClaim,
     store: Store,
-    /// `None` for a run that is being cancelled because its repository is gone.
+    /// `None` while only requests are recorded, or a run is cancelled whose repository is gone.
     repository: Option<Repository>,
     /// The log alone decides the budget, and the journal passes each change on to the gateway.
     gateway: Gateway,

@@ -21,6 +21,7 @@
 
 mod actor;
 mod agents;
+mod changes;
 mod check_executor;
 mod check_runner;
 mod context;
@@ -36,23 +37,30 @@ mod preflight;
 mod read_only_agents;
 mod redact_input;
 mod scratch_worktrees;
+mod shell;
 mod supervisor;
 pub mod trial_isolation;
 mod worker;
+mod worktree_config;
 
 pub use ropewalk_git::Repository;
 pub use ropewalk_store::Store;
 pub use ropewalk_worktrees::run_helper_if_asked;
 
 pub use crate::agents::{ProbeResult, check_agents, default_model};
+pub use crate::changes::ChangeBuilder;
 pub use crate::check_executor::{CheckExecution, CheckExecutor};
+pub use crate::context::commit_time;
 pub use crate::error::{Abort, Error};
+pub use crate::lead::record_requests;
 pub use crate::machine_setup::{sandbox, state_folder};
 pub use crate::observers::{CommitListener, CommitListenerFactory, RunUpdate, RunWatcher};
 pub use crate::plan_loader::{
-    GitBaseCommit, PROJECT_FILE, PlanLoader, RunInput, default_layers, read_settings_file,
-    read_up_to,
+    ChosenBase, GitBaseCommit, PROJECT_FILE, PlanLoader, RunInput, default_layers,
+    read_settings_file, read_up_to,
 };
+pub use crate::preflight::uncommitted_work_warning;
 pub use crate::redact_input::redact_answer;
 pub use crate::scratch_worktrees::{ScratchError, ScratchWorktrees};
+pub use crate::shell::{PackageShell, ShellEdits, ShellTarget};
 pub use crate::supervisor::{Assignment, StartMode, Supervisor};

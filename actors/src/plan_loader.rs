@@ -41,6 +41,15 @@ pub enum RunInput {
     Goal(String),
 }
 
+/// A base that the user chose on the command line. It overrides the one that the settings name.
+#[derive(Debug, Clone)]
+pub struct ChosenBase {
+    /// The commit to start from.
+    pub snapshot: Snapshot,
+    /// Whether that commit is a snapshot of the user's uncommitted work.
+    pub is_uncommitted: bool,
+}
+
 impl<'a> PlanLoader<'a> {
     /// The repository's release bundles.
     pub fn releases(&self) -> Releases<'a> {
@@ -77,26 +86,38 @@ impl<'a> PlanLoader<'a> {
     }
 
     /// Reads and validates a plan file for a new run. See [`Self::load_input`].
-    pub async fn load_plan(&self, plan: &Path) -> Result<ValidatedRun, Error> {
+    pub async fn load_plan(
+        &self,
+        plan: &Path,
+        base: Option<&ChosenBase>,
+    ) -> Result<ValidatedRun, Error> {
         let project = self.read_project_file().await?;
         let input = RunInput::Plan(self.read_file(plan).await?);
-        self.load_input(project, &input).await
+        self.load_input(project, &input, base).await
     }
 
     /// Validates a goal for a new run. See [`Self::load_input`].
-    pub async fn load_goal(&self, goal: &str) -> Result<ValidatedRun, Error> {
+    pub async fn load_goal(
+        &self,
+        goal: &str,
+        base: Option<&ChosenBase>,
+    ) -> Result<ValidatedRun, Error> {
         let input = RunInput::Goal(goal.to_owned());
-        self.load_input(self.read_project_file().await?, &input)
+        self.load_input(self.read_project_file().await?, &input, base)
             .await
     }
 
     /// Reads and validates a plan file under the active bundle, without starting a run. It does not
     /// count as one of a canary's runs.
-    pub async fn preview(&self, plan: &Path) -> Result<ValidatedRun, Error> {
+    pub async fn preview(
+        &self,
+        plan: &Path,
+        base: Option<&ChosenBase>,
+    ) -> Result<ValidatedRun, Error> {
         let project = self.read_project_file().await?;
         let input = RunInput::Plan(self.read_file(plan).await?);
         let bundle = self.releases().active().await?;
-        self.validate_with_bundle(project, bundle.as_ref(), &input)
+        self.validate_with_bundle(project, bundle.as_ref(), &input, base)
     }
 
     /// Validates the input for a new run, on top of the project's defaults and of the bundle that
@@ -105,9 +126,10 @@ impl<'a> PlanLoader<'a> {
         &self,
         project: Option<SettingsFile>,
         input: &RunInput,
+        base: Option<&ChosenBase>,
     ) -> Result<ValidatedRun, Error> {
         let validate = |bundle: Option<&Bundle>| {
-            self.validate_with_bundle(project.clone(), bundle, input)
+            self.validate_with_bundle(project.clone(), bundle, input, base)
                 .map_err(|error| with_bundle_hint(error, bundle))
         };
         self.releases().assign_bundle(validate).await
@@ -197,6 +219,7 @@ impl<'a> PlanLoader<'a> {
         project: Option<SettingsFile>,
         bundle: Option<&Bundle>,
         input: &RunInput,
+        base: Option<&ChosenBase>,
     ) -> Result<ValidatedRun, Error> {
         let defaults = default_layers(project, bundle)?;
         let draft = match input {
@@ -209,8 +232,12 @@ impl<'a> PlanLoader<'a> {
             }
             RunInput::Goal(goal) => LayeredPlan::for_goal(&defaults, goal)?,
         };
-        let base = self.resolve_base(&draft)?;
-        let validated = self.validate_at(draft, base, bundle)?;
+        let snapshot = match base {
+            Some(base) => base.snapshot.clone(),
+            None => self.resolve_base(&draft)?,
+        };
+        let mut validated = self.validate_at(draft, snapshot, bundle)?;
+        validated.has_uncommitted_base = base.is_some_and(|base| base.is_uncommitted);
         if validated.plan.packages.is_empty() && validated.plan.planner().is_none() {
             let hint = format!("`ropewalk init` writes a {PROJECT_FILE} that names one in `agent`");
             return Err(Error::refused("no agent is set up to draft a plan", hint));

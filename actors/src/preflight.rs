@@ -4,9 +4,9 @@
 
 use std::sync::Arc;
 
-use ropewalk_git::Repository;
+use ropewalk_git::{GitError, Repository};
 use ropewalk_topology::gate::GateEffects as _;
-use ropewalk_topology::{CheckStatus, Expect, Role, Sample};
+use ropewalk_topology::{CheckStatus, CommitId, Expect, Role, Run, Sample};
 use tracing::Instrument;
 
 use crate::check_runner::CheckRunner;
@@ -14,6 +14,10 @@ use crate::context::Context;
 
 /// Starts the background tasks. Some warnings are given only when a run starts for the first time.
 pub(crate) fn start(context: &Arc<Context>, is_new_run: bool) {
+    // The user has had these warnings with the run that this one is derived from.
+    if context.journal.read(|run| run.parent().is_some()) {
+        return;
+    }
     let span = tracing::debug_span!("preflight");
     if is_new_run {
         let shared = context.clone();
@@ -51,13 +55,27 @@ pub(crate) fn record_plan_warnings(context: &Context) {
 
 /// This reads the whole checkout, which is why the first worker does not wait for it.
 async fn warn_of_uncommitted_edits(context: &Context) {
-    if let Ok(true) = context.git(Repository::has_uncommitted_edits).await {
-        let text = format!(
-            "your checkout has uncommitted edits, which are not in the base ({:.10})",
-            context.base.commit
-        );
+    let base = context.base.commit.clone();
+    if !context.journal.read(Run::has_uncommitted_base)
+        && let Ok(Some(text)) = context
+            .git(move |git| uncommitted_work_warning(git, &base))
+            .await
+    {
         warn(context, text);
     }
+}
+
+/// Returns a warning if the checkout has uncommitted work, which a run from `base` would not see.
+pub fn uncommitted_work_warning(
+    git: &Repository,
+    base: &CommitId,
+) -> Result<Option<String>, GitError> {
+    Ok(git.has_uncommitted_edits()?.then(|| {
+        format!(
+            "your checkout has uncommitted edits, which are not in the base ({base:.10}); \
+             `ropewalk run --dirty` starts from them"
+        )
+    }))
 }
 
 /// Runs the checks at the base. Otherwise a check that is broken there would be noticed only after

@@ -97,7 +97,7 @@ impl Project {
             store: &self.store,
         };
         let plan = self.directory.path().join("plan.toml");
-        let start = StartMode::New(loader.load_plan(&plan).await.unwrap());
+        let start = StartMode::New(loader.load_plan(&plan, None).await.unwrap());
         let claim = self.store.claim(&self.run).await.unwrap().unwrap();
         let assignment = Assignment {
             watcher,

@@ -17,11 +17,19 @@ pub struct CancelArgs {
     selector: RunSelector,
     #[command(flatten)]
     isolation: IsolationArgs,
+    /// Stop only this package, and let the others go on
+    #[arg(long, value_name = "ID")]
+    package: Option<String>,
 }
 
 pub async fn run(args: CancelArgs, format: Format) -> CommandResult {
     let service = service::connect_with_driver(args.isolation).await?;
     let run = args.selector.find(&*service).await?;
+    if let Some(package) = &args.package {
+        let outcome = service.cancel_package(&run, package).await?;
+        let done = format!("Package {package} is cancelled.");
+        return report::finish_steering(&run, outcome, &done, format);
+    }
     let is_pending = service.cancel(&run).await? == RequestOutcome::Pending;
     if is_pending {
         service.follow(&run, Arc::new(|_| {})).await?;

@@ -3,18 +3,22 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use ropewalk_actors::PlanLoader;
+use console::style;
+use ropewalk_actors::{PlanLoader, uncommitted_work_warning};
 use ropewalk_render::plan_outline;
 use ropewalk_runs::environment::{current_repository, open_store};
 use ropewalk_topology::ValidatedRun;
 use serde_json::json;
 
+use crate::args::BaseArgs;
 use crate::exit::{CommandResult, ExitStatus};
 use crate::output::Format;
 
 #[derive(Debug, Args)]
 pub struct CheckArgs {
     plan: PathBuf,
+    #[command(flatten)]
+    base: BaseArgs,
 }
 
 pub async fn run(args: CheckArgs, format: Format) -> CommandResult {
@@ -24,16 +28,34 @@ pub async fn run(args: CheckArgs, format: Format) -> CommandResult {
         repository: &repository,
         store: &store,
     };
-    let ValidatedRun { plan, base, .. } = loader.preview(&args.plan).await?;
+    let chosen = args.base.resolve(&repository)?;
+    let ValidatedRun {
+        plan,
+        base,
+        has_uncommitted_base,
+        ..
+    } = loader.preview(&args.plan, chosen.as_ref()).await?;
+    let mut uncommitted = None;
+    if !has_uncommitted_base {
+        uncommitted = uncommitted_work_warning(&repository, &base.commit)?;
+    }
     let json = || {
         json!({
             "goal": plan.goal,
             "base": base.commit,
             "limits": plan.limits,
             "packages": plan.outline(),
-            "warnings": plan.warnings(),
+            "warnings": plan.warnings().iter().chain(&uncommitted).collect::<Vec<_>>(),
         })
     };
-    format.print(json, || plan_outline(&plan, &base))?;
+    let text = || match &uncommitted {
+        Some(warning) => format!(
+            "{}{} {warning}\n",
+            plan_outline(&plan, &base),
+            style("warning:").yellow()
+        ),
+        None => plan_outline(&plan, &base),
+    };
+    format.print(json, text)?;
     Ok(ExitStatus::Done)
 }

@@ -18,14 +18,19 @@ mod list;
 mod log;
 mod manual;
 mod memory;
+mod merge;
 mod plan;
 mod policy;
+mod rebase;
 mod resume;
+mod revise;
 mod run;
 mod schema;
 mod serve;
+mod shell;
 mod show;
 mod submit;
+mod tell;
 mod token;
 mod trust;
 mod ui;
@@ -72,7 +77,17 @@ enum Command {
     /// Continue a run that was interrupted or halted, ran out of money or attempts, or ended on
     /// an unreliable check
     Resume(resume::ResumeArgs),
-    /// Stop a run for good, keeping the work that has passed
+    /// Say something to a package's agent, now or with its next attempt
+    Tell(tell::TellArgs),
+    /// Open a package's worktree, and make your edits the package's work
+    Shell(shell::ShellArgs),
+    /// Have agents change a verified result, with new commits on top of it
+    Revise(revise::ReviseArgs),
+    /// Put a verified run's changes on a newer commit, and verify them there
+    Rebase(rebase::RebaseArgs),
+    /// Move the current branch forward to a verified result, after a rebase if the branch has moved
+    Merge(merge::MergeArgs),
+    /// Stop a run for good, keeping the work that has passed, or stop one package
     Cancel(cancel::CancelArgs),
     /// Answer an agent's question, or let a package keep conflict markers or what it wrote outside
     /// its allowlist, and go on
@@ -132,6 +147,11 @@ pub async fn dispatch(cli: Cli) -> CommandResult {
         Command::Plan(args) => plan::run(args, format).await,
         Command::Run(args) => run::run(args, format).await,
         Command::Resume(args) => resume::run(args, format).await,
+        Command::Tell(args) => tell::run(args, format).await,
+        Command::Shell(args) => shell::run(args, format).await,
+        Command::Revise(args) => revise::run(args, format).await,
+        Command::Rebase(args) => rebase::run(args, format).await,
+        Command::Merge(args) => merge::run(args, format).await,
         Command::Cancel(args) => cancel::run(args, format).await,
         Command::Approve(args) => approve::run(args, format).await,
         Command::Show(args) => show::run(args, format).await,

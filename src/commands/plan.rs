@@ -11,7 +11,7 @@ use ropewalk_store::Store;
 use ropewalk_topology::{Event, Run, RunId};
 use serde_json::json;
 
-use crate::args::IsolationArgs;
+use crate::args::{BaseArgs, IsolationArgs};
 use crate::driver::TerminalDriver;
 use crate::exit::{CommandResult, ExitStatus};
 use crate::output::{self, Format};
@@ -21,13 +21,15 @@ use crate::{report, service};
 pub struct PlanArgs {
     goal: String,
     #[command(flatten)]
+    base: BaseArgs,
+    #[command(flatten)]
     isolation: IsolationArgs,
 }
 
 pub async fn run(args: PlanArgs, format: Format) -> CommandResult {
     let service = service::open_local().await?;
     let driver = TerminalDriver::start(args.isolation);
-    let run = draft(service.store(), &driver, &args.goal).await?;
+    let run = draft(service.store(), &driver, &args.goal, &args.base).await?;
 
     let records = service.log(run.id()).await?.records;
     let drafted = records
@@ -60,13 +62,16 @@ pub(super) async fn draft(
     store: &Store,
     driver: &TerminalDriver,
     goal: &str,
+    base: &BaseArgs,
 ) -> Result<Run, Error> {
     let repository = current_repository()?;
     let loader = PlanLoader {
         repository: &repository,
         store,
     };
-    let validated = loader.load_goal(goal).await?;
+    let validated = loader
+        .load_goal(goal, base.resolve(&repository)?.as_ref())
+        .await?;
     let claim = claim_run(store, &RunId::random()).await?;
     let assignment = Assignment::new(claim, StartMode::Draft(validated), repository);
     driver.drive(store, assignment).await

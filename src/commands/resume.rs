@@ -21,6 +21,12 @@ pub struct ResumeArgs {
     /// The new number of attempts for each package, with those it has used
     #[arg(long, value_parser = value_parser!(u32).range(1..=1024))]
     attempts: Option<u32>,
+    /// Go on without this package and those that need it; can be repeated
+    #[arg(long, value_name = "ID")]
+    drop: Vec<String>,
+    /// Go on without every package that has failed
+    #[arg(long)]
+    drop_failed: bool,
 }
 
 pub async fn run(args: ResumeArgs, format: Format) -> CommandResult {
@@ -29,6 +35,8 @@ pub async fn run(args: ResumeArgs, format: Format) -> CommandResult {
     let request = ResumeRequest {
         usd_micros: args.usd,
         attempts: args.attempts,
+        drop: args.drop,
+        drop_failed: args.drop_failed,
     };
     let outcome = service.resume(&run, request).await?;
     report::finish_request(&*service, &run, outcome, format).await

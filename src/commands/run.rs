@@ -10,7 +10,7 @@ use ropewalk_runs::RunDriver;
 use ropewalk_runs::environment::current_repository;
 
 use super::plan::draft;
-use crate::args::IsolationArgs;
+use crate::args::{BaseArgs, IsolationArgs};
 use crate::driver::TerminalDriver;
 use crate::exit::CommandResult;
 use crate::output::Format;
@@ -30,45 +30,45 @@ pub struct RunArgs {
     #[arg(long, value_name = "N", conflicts_with = "goal")]
     sample: Option<NonZeroUsize>,
     #[command(flatten)]
+    base: BaseArgs,
+    #[command(flatten)]
     isolation: IsolationArgs,
 }
 
 pub async fn run(args: RunArgs, format: Format) -> CommandResult {
     let driver = TerminalDriver::start(args.isolation);
-    match args.plan {
-        Some(plan) => run_plan(&plan, args.sample, driver, format).await,
-        None => run_goal(&args.goal.unwrap_or_default(), args.yes, driver, format).await,
+    match &args.plan {
+        Some(plan) => run_plan(plan, &args, driver, format).await,
+        None => run_goal(&args, driver, format).await,
     }
 }
 
 async fn run_plan(
     plan: &Path,
-    sample: Option<NonZeroUsize>,
+    args: &RunArgs,
     driver: TerminalDriver,
     format: Format,
 ) -> CommandResult {
     let repository = current_repository()?;
     let service = service::open_local().await?;
-    let mut assignment = Assignment::admit(service.store(), repository, plan).await?;
-    if let Some(size) = sample {
+    let base = args.base.resolve(&repository)?;
+    let mut assignment =
+        Assignment::for_plan(service.store(), repository, plan, base.as_ref()).await?;
+    if let Some(size) = args.sample {
         assignment = assignment.with_sample(size.get())?;
     }
     let run = driver.drive(service.store(), assignment).await?;
     report::finish_driven(&service, &run, format).await
 }
 
-async fn run_goal(
-    goal: &str,
-    skip_prompt: bool,
-    driver: TerminalDriver,
-    format: Format,
-) -> CommandResult {
+async fn run_goal(args: &RunArgs, driver: TerminalDriver, format: Format) -> CommandResult {
     let service = service::open_local().await?;
-    let run = draft(service.store(), &driver, goal).await?;
+    let goal = args.goal.as_deref().unwrap_or_default();
+    let run = draft(service.store(), &driver, goal, &args.base).await?;
     if run.awaits_draft() {
         // The planner produced no plan, and the report says why.
         return report::finish_driven(&service, &run, format).await;
     }
     let service = service.with_driver(Arc::new(driver));
-    report::review_and_run_draft(&service, &run, skip_prompt, format).await
+    report::review_and_run_draft(&service, &run, args.yes, format).await
 }

@@ -169,6 +169,18 @@ pub enum FailureReason {
     Halted,
 }
 
+impl Change {
+    /// Creates the change of a package that had nothing to do on top of `start`.
+    pub fn empty(start: Snapshot) -> Self {
+        Self {
+            start: start.commit.clone(),
+            snapshot: start,
+            paths: Vec::new(),
+            conflict_markers: Vec::new(),
+        }
+    }
+}
+
 impl Failure {
     /// Creates a failure that is not about a check or a question.
     pub fn new(reason: FailureReason, detail: impl Into<String>, output: Option<Digest>) -> Self {

@@ -11,8 +11,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Change, Cost, Edge, PackageId, RepoPath, ReviewOpinion, RunId, SavedConversation, SessionId,
-    Snapshot,
+    Change, CommitId, Cost, Edge, PackageId, RepoPath, ReviewOpinion, RunId, SavedConversation,
+    SessionId, Snapshot,
 };
 
 /// How a run continues an earlier one.
@@ -48,6 +48,9 @@ pub struct EarlierRun {
 pub struct Revision {
     /// The earlier result, on which the new commits go.
     pub result: Snapshot,
+    /// The results before that one in its history, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub older_results: Vec<CommitId>,
     /// What is to change.
     pub request: RevisionRequest,
 }
@@ -87,4 +90,43 @@ pub struct InheritedWork {
     /// In a rebase, whether the new base already has the whole change.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub is_in_base: bool,
+}
+
+impl Derivation {
+    /// Returns the commits that the derived run needs, apart from its base.
+    pub fn commits(&self) -> Vec<&CommitId> {
+        let changes = self.packages.values().map(|work| &work.change);
+        let mut commits: Vec<_> = changes.map(|change| &change.snapshot.commit).collect();
+        if let Some(Revision {
+            result, request, ..
+        }) = &self.revision
+        {
+            commits.push(&result.commit);
+            if let RevisionRequest::Edit { change, .. } = request {
+                commits.push(&change.snapshot.commit);
+            }
+        }
+        commits
+    }
+}
+
+impl Revision {
+    /// Returns every earlier result that this revision builds on, oldest first.
+    pub fn earlier_results(&self) -> Vec<CommitId> {
+        [
+            &self.older_results[..],
+            std::slice::from_ref(&self.result.commit),
+        ]
+        .concat()
+    }
+}
+
+impl RevisionRequest {
+    /// Returns the packages that the user named.
+    pub fn packages(&self) -> &[PackageId] {
+        match self {
+            Self::Feedback { packages, .. } => packages,
+            Self::Edit { package, .. } => std::slice::from_ref(package),
+        }
+    }
 }

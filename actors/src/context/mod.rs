@@ -65,7 +65,7 @@ pub(crate) struct Context {
 
 /// Every git commit of a run has the time at which the run was created. So the same merge always
 /// produces the same commit.
-pub(crate) fn commit_time(run: &Run) -> CommitTime {
+pub fn commit_time(run: &Run) -> CommitTime {
     CommitTime {
         seconds: (run.created_at_ms() / 1000).cast_signed(),
     }

@@ -27,6 +27,7 @@ use self::children::Child;
 use self::pauses::PauseDetector;
 use self::requests::Request;
 pub(crate) use self::requests::record_all_requests;
+pub use self::requests::record_requests;
 use crate::actor::ChildExit;
 use crate::context::Context;
 use crate::error::Error;

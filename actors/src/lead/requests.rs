@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use ropewalk_store::{RequestId, Store};
+use ropewalk_store::{RequestId, RunClaim, Store};
 use ropewalk_topology::{
     Approval, ApprovalError, Event, PackageId, Role, Run, RunId, UserMessage, Verdict,
 };
 
 use super::LeadState;
 use crate::error::Error;
-use crate::journal::Journal;
+use crate::journal::{Journal, LoadedLog};
 use crate::redact_input::redact_answer;
 
 /// A request in the run's mailbox.
@@ -23,6 +23,13 @@ pub(crate) struct Request {
 pub(super) async fn read_mailbox(store: &Store, run: &RunId) -> Result<Vec<Request>, Error> {
     let requests = store.requests(run).await?.into_iter();
     Ok(requests.map(|(id, event)| Request { id, event }).collect())
+}
+
+/// Records the requests in a claimed run's mailbox, without driving the run.
+pub async fn record_requests(store: &Store, claim: RunClaim) -> Result<(), Error> {
+    let log = LoadedLog::replay(&claim, store, None).await?;
+    let journal = Journal::new(log, claim, store.clone(), None, Arc::new(|_| {}));
+    record_all_requests(&journal, store).await
 }
 
 /// Records the requests that were posted while nobody was driving the run. No actor may be running.

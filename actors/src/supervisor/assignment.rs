@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::error::Error;
 use crate::observers::RunWatcher;
-use crate::plan_loader::PlanLoader;
+use crate::plan_loader::{ChosenBase, PlanLoader};
 
 /// A claimed run, with everything that [`Supervisor::drive`](crate::Supervisor::drive) needs.
 pub struct Assignment {
@@ -62,11 +62,21 @@ impl Assignment {
 
     /// Reads and validates a plan file, and claims a new run for it.
     pub async fn admit(store: &Store, repository: Repository, plan: &Path) -> Result<Self, Error> {
+        Self::for_plan(store, repository, plan, None).await
+    }
+
+    /// Like [`Self::admit`], with a base that overrides the plan's.
+    pub async fn for_plan(
+        store: &Store,
+        repository: Repository,
+        plan: &Path,
+        base: Option<&ChosenBase>,
+    ) -> Result<Self, Error> {
         let loader = PlanLoader {
             repository: &repository,
             store,
         };
-        let validated = loader.load_plan(plan).await?;
+        let validated = loader.load_plan(plan, base).await?;
         let Some(claim) = store.claim(&RunId::random()).await? else {
             return Err(Error::bug("the id of a new run is already in use"));
         };

@@ -5,17 +5,18 @@ use std::sync::Arc;
 use ropewalk_git::Repository;
 use ropewalk_store::RunClaim;
 use ropewalk_topology::{Event, Role, Run};
-use ropewalk_worktrees::{WorktreeConfig, Worktrees, remove_dead_runs};
+use ropewalk_worktrees::{Worktrees, remove_dead_runs};
 use tokio::sync::oneshot;
 use tracing::Instrument;
 
 use super::prune_protection::ensure_run_ref;
 use super::{Assignment, Message, StartMode, Supervisor};
-use crate::agents::{check_agents, sign_in_secrets};
+use crate::agents::check_agents;
 use crate::context::{Context, LessonProvider};
 use crate::error::Error;
 use crate::journal::{Journal, LoadedLog};
 use crate::lead::{LeadArgs, end_cancelled_run, record_all_requests};
+use crate::worktree_config::worktree_config;
 use crate::{preflight, trial_isolation};
 
 impl Supervisor {
@@ -82,7 +83,8 @@ impl Supervisor {
         }
 
         let is_cancelled = journal.read(Run::is_cancelled);
-        if !is_cancelled {
+        // A rebase that needs no agent also works where no agent or key is set up.
+        if !is_cancelled && !journal.read(Run::is_clean_rebase) {
             check_agents(&journal.read(|run| run.plan().clone()))?;
         }
         let isolation = self.sandbox.isolation();
@@ -142,20 +144,9 @@ impl Supervisor {
             self.store.entry(journal.claim().run()).await?.job
         };
         let lessons = LessonProvider::open(&self.store, repository, journal, job).await?;
-        let plan = journal.read(|run| run.plan().clone());
-        let config = WorktreeConfig {
-            state_dir: self.store.state_dir().to_owned(),
-            sandbox: self.sandbox.clone(),
-            repository: repository.clone(),
-            run: format!("{}{}", journal.claim().run(), self.store.directory_suffix()),
-            base: journal.read(|run| run.base().commit.clone()),
-            spec: plan.worktree.clone(),
-            grants: plan.sandbox.clone(),
-            protect: plan.protection(),
-            passed_env: plan.passed_env(),
-            extra_secrets: sign_in_secrets(&plan),
-            setup_timeout: plan.limits.timeout(),
-        };
+        let name = format!("{}{}", journal.claim().run(), self.store.directory_suffix());
+        let run = journal.read(Run::clone);
+        let config = worktree_config(&self.store, &self.sandbox, repository, &run, name);
         Ok((lessons, Worktrees::open(config).await?))
     }
 

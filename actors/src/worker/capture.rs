@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use ropewalk_git::{CapturedChange, MergeOutcome};
+use ropewalk_git::CapturedChange;
 use ropewalk_topology::{Attempt, CaptureResult, Change, CommitId, RepoPath, Run, Snapshot};
 use ropewalk_worktrees::Worktree;
 
 use super::action_executor::PackageSession;
 use super::attempt::Launch;
+use crate::changes::ChangeBuilder;
 use crate::error::Error;
 
 impl PackageSession {
@@ -48,29 +49,17 @@ impl PackageSession {
     /// Applies the previous attempt's edits to `start`, except those that the package may not make
     /// and those that conflict. Returns `None` if no edit is left.
     pub async fn reapply_earlier_edits(&self, start: &CommitId) -> Result<Option<CommitId>, Error> {
-        let Some((change, mut paths)) = self.read(|run| self.earlier_edits(run)) else {
+        let Some((change, paths)) = self.read(|run| self.earlier_edits(run)) else {
             return Ok(None);
         };
         let start = start.clone();
         let message = self.commit_message();
         let time = self.context.commit_time;
         let reapplied = self.context.git(move |git| {
-            while !paths.is_empty() {
-                let source = &change.snapshot.commit;
-                let edits = git.pick_paths(&change.start, source, &paths, &message, time)?;
-                let conflict = match git.merge_changes(&start, &[edits.commit], time)? {
-                    MergeOutcome::Clean(merged) => return Ok(Some(merged.commit)),
-                    MergeOutcome::Conflict { path, .. } => path,
-                };
-                let count_before = paths.len();
-                paths.retain(|path| !path.is_within(&conflict) && !conflict.is_within(path));
-                if paths.len() == count_before {
-                    break;
-                }
-            }
-            Ok(None)
+            let message = &message;
+            ChangeBuilder { git, message, time }.reapply(&change, paths, &start)
         });
-        reapplied.await
+        Ok(reapplied.await?.map(|files| files.commit))
     }
 
     /// The last change of this session, or else of its package, and the allowed paths in it.
@@ -86,7 +75,7 @@ impl PackageSession {
     /// Makes one commit of everything that differs from the attempt's start, including the earlier
     /// edits that the attempt continued from.
     ///
-    /// Returns `None` if nothing differs, unless the package's work was done already. Such a
+    /// Returns `None` if nothing differs, unless the package may change nothing. Such a
     /// package gets an empty change.
     async fn commit_change(
         &self,
@@ -99,32 +88,15 @@ impl PackageSession {
         } = attempt.clone();
         let message = self.commit_message();
         let time = self.context.commit_time;
-        let is_done_already = self.read(|run| run.is_done_already(&self.package));
         let change = self.context.git(move |git| {
-            let final_files = files.as_ref().map_or(&initial_files, |files| &files.commit);
-            let paths = git.changes(&start, final_files)?;
-            let snapshot = if paths.is_empty() {
-                if !is_done_already {
-                    return Ok(None);
-                }
-                git.snapshot(&start)?
-            } else if let Some(files) = &files
-                && initial_files == start
-            {
-                files.clone()
-            } else {
-                let paths: Vec<_> = paths.iter().map(|changed| changed.path.clone()).collect();
-                git.pick_paths(&start, final_files, &paths, &message, time)?
-            };
-            let conflict_markers = git.conflict_markers(&start, &snapshot.commit)?;
-            Ok(Some(Arc::new(Change {
-                start,
-                snapshot,
-                paths,
-                conflict_markers,
-            })))
+            let final_files = files.map_or(initial_files, |files| files.commit);
+            let message = &message;
+            ChangeBuilder { git, message, time }.change_between(&start, &final_files)
         });
         let change = change.await?;
+        let counts =
+            !change.paths.is_empty() || self.read(|run| run.may_change_nothing(&self.package));
+        let change = counts.then(|| Arc::new(change));
         if let Some(change) = &change {
             let name = self.launch_name(Launch::Current);
             let journal = &self.context.journal;

@@ -86,7 +86,8 @@ impl Repository {
         Ok(self.header(commit, "parent ")?.map(CommitId::from_hex))
     }
 
-    pub(crate) fn message_of(&self, commit: &CommitId) -> Result<String> {
+    /// Returns the commit's whole message.
+    pub fn message_of(&self, commit: &CommitId) -> Result<String> {
         let id = self.objects.parse_id(commit.as_str())?;
         self.objects.with_content(id, |content| {
             let (_headers, message) = content.split_once_str("\n\n").unwrap_or_default();

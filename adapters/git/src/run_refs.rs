@@ -42,6 +42,13 @@ impl Repository {
         Ok(self.run_ref(run.as_str())?.read()?.is_some())
     }
 
+    /// Returns the commit from which all of a run's flushed commits are reachable.
+    pub fn run_ref_tip(&self, run: &RunId) -> Result<CommitId> {
+        let tip = self.run_ref(run.as_str())?.read()?;
+        tip.map(CommitId::from_hex)
+            .ok_or_else(|| GitError::Corrupt(format!("the ref of run {run}")))
+    }
+
     /// Makes the next [`Self::flush`] keep a commit reachable from the run's ref. This is for
     /// commits that the run did not create, such as its base, and has an effect only on a result of
     /// [`Self::for_run`].

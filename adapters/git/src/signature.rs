@@ -1,6 +1,7 @@
 //! The name, email address and time that Ropewalk writes into commits.
 
 use std::env;
+use std::time::UNIX_EPOCH;
 
 use crate::config::Config;
 
@@ -14,6 +15,16 @@ pub(crate) const FALLBACK_EMAIL: &str = "ropewalk@localhost";
 pub struct CommitTime {
     /// Seconds since the Unix epoch.
     pub seconds: i64,
+}
+
+impl CommitTime {
+    /// The current time, for a commit that is not part of a run.
+    pub fn now() -> Self {
+        let since_epoch = UNIX_EPOCH.elapsed().unwrap_or_default();
+        Self {
+            seconds: since_epoch.as_secs().cast_signed(),
+        }
+    }
 }
 
 /// The author and the committer of new commits, each written as `Name <address>`.

@@ -138,6 +138,16 @@ impl Store {
         Err(StoreError::AlteredArtifact(digest))
     }
 
+    /// Stores a pack for a commit that was made outside the process that drives the run.
+    pub async fn add_commit_pack(&self, run: &RunId, pack: &CommitPack) -> Result<(), StoreError> {
+        let attempt = || async {
+            let mut transaction = self.database.begin().await?;
+            write_commit_pack(&mut transaction, run.as_str(), pack).await?;
+            transaction.commit().await
+        };
+        self.database.with_retry(attempt).await
+    }
+
     /// Returns the name and the commit of each of a run's [`CommitPack`]s.
     pub async fn commit_packs(&self, run: &RunId) -> Result<Vec<(String, CommitId)>, StoreError> {
         let select = "SELECT name, tip FROM parcels WHERE run = $1 AND part = 0";

@@ -32,6 +32,12 @@ pub struct RunSummary {
     pub trial: Option<TrialSlot>,
     /// What the run's model calls have cost so far.
     pub cost: Cost,
+    /// The run that this one revises or rebases, if any.
+    #[serde(default)]
+    pub parent: Option<RunId>,
+    /// What this run and the runs that led to it have cost, or `None` if it has no parent.
+    #[serde(default)]
+    pub total_cost: Option<Cost>,
     /// What the run contributes to a release's canary. It is stored in a column of its own, and is
     /// read only through [`Store::canary_observations`](crate::Store::exposures).
     #[serde(skip)]
@@ -51,6 +57,8 @@ impl From<&Run> for RunSummary {
             checkout: run.checkout().display().to_string(),
             trial: run.trial().map(|trial| trial.slot.clone()),
             cost: run.cost(),
+            parent: run.parent().cloned(),
+            total_cost: run.parent().map(|_| run.total_cost()),
             canary_observation: CanaryObservation::of(run),
         }
     }

@@ -25,7 +25,10 @@ fn run_line(summary: &RunSummary, state: &str) -> String {
         "{:#} ago",
         HumanDuration(created_at.elapsed().unwrap_or_default())
     );
-    let goal = escape_line(text::first_line(&summary.goal, 60));
+    let mut goal = escape_line(text::first_line(&summary.goal, 60));
+    if let (Some(parent), Some(total)) = (&summary.parent, summary.total_cost) {
+        goal += &format!(" (after {}; {total} in all)", parent.short());
+    }
     format!(
         "{}  {state:<12} {age:>8} {:>7} {:>8}  {goal}\n",
         summary.run.short(),

@@ -1,7 +1,7 @@
 //! Suggests the commands that a user can run next.
 
 use ropewalk_store::QueueState;
-use ropewalk_topology::{CostEstimate, FailureReason, Run};
+use ropewalk_topology::{CostEstimate, FailureReason, PackageStatus, Run};
 
 /// A command, and a few words on what it does.
 type Step = (String, &'static str);
@@ -14,12 +14,11 @@ pub fn next_steps(run: &Run, queue_state: Option<&QueueState>) -> Vec<Step> {
         return Vec::new();
     }
     let id = run.id().short();
-    if let Some(branch) = run.branch()
-        && run.verdict().is_some()
-    {
+    if run.verified_result().is_ok() {
         vec![
             (format!("ropewalk diff {id}"), "read the change"),
-            (format!("git merge {branch}"), "take it"),
+            (format!("ropewalk revise {id} TEXT"), "ask for changes"),
+            (format!("ropewalk merge {id}"), "take it"),
         ]
     } else if run.is_resumable() && run.is_out_of_budget() {
         vec![raise_budget(run)]
@@ -81,6 +80,29 @@ fn after_failure(run: &Run) -> Vec<Step> {
             format!("ropewalk resume {id} --attempts {attempts}"),
             "try again",
         ));
+    }
+    if run.is_amendable() {
+        steps.extend(ways_past_failed_packages(run));
+    }
+    steps
+}
+
+fn ways_past_failed_packages(run: &Run) -> Vec<Step> {
+    let id = run.id().short();
+    let mut steps = Vec::new();
+    let statuses = run.plan().packages.keys().zip(run.package_statuses());
+    let mut failed = statuses.filter(|(package, status)| {
+        matches!(status, PackageStatus::Failed(_)) && !run.package_state(package).is_dropped()
+    });
+    if let Some((package, _)) = failed.next() {
+        let tell = format!("ropewalk tell {id} --package {package} TEXT");
+        steps.push((tell, "give its agent a hint"));
+        let shell = format!("ropewalk shell {id} --package {package}");
+        steps.push((shell, "fix it by hand"));
+    }
+    if run.merged().is_some() && !run.failed_packages().is_empty() {
+        let drop = format!("ropewalk resume {id} --drop-failed");
+        steps.push((drop, "go on without what failed"));
     }
     steps
 }

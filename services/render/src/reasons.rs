@@ -18,11 +18,17 @@ pub fn package_note(run: &Run, id: &PackageId, status: PackageStatus) -> String 
         (Some(FailureReason::DependencyFailed), _) => "a package that it needs failed".to_owned(),
         (Some(FailureReason::Budget), _) => "the budget is spent".to_owned(),
         (Some(FailureReason::NotCalled), _) => "the manager never called it".to_owned(),
+        (Some(FailureReason::Dropped), _) => "the run goes on without it".to_owned(),
+        (Some(_), _) if state.steering.is_cancelled => "you cancelled it".to_owned(),
         (Some(_), _) => "the run was stopped".to_owned(),
         (None, Some(failure)) if failure.question.is_some() => failure.detail.clone(),
         (None, _) => {
             let changes = state.change.iter().flat_map(|change| &change.paths);
-            text::list(changes.map(|changed| &changed.path), 3)
+            match text::list(changes.map(|changed| &changed.path), 3) {
+                paths if state.steering.is_user_change => format!("{paths} (edited by you)"),
+                paths if paths.is_empty() && state.inherited.is_some() => "unchanged".to_owned(),
+                paths => paths,
+            }
         }
     }
 }
@@ -37,6 +43,9 @@ pub fn verdict_reasons(run: &Run) -> Vec<String> {
         (None, Some(evaluation)) => evaluation_lines(run, evaluation),
     };
     lines.extend(run.notices().iter().map(|notice| format!("Note: {notice}")));
+    if run.revision().is_some() && run.verified_result() == Ok(run.starting_point()) {
+        lines.push("Note: the revision changed nothing".to_owned());
+    }
     if run.isolation() == Some(Isolation::None) {
         lines.push("Note: workers ran with no sandbox".to_owned());
     }

@@ -131,11 +131,11 @@ fn summary(
         .map(|line| escape_line(line) + "\n")
         .collect();
     let mut sections = vec![
-        headline(run, queue_state),
+        dropped_line(run) + &headline(run, queue_state),
         package_table(run, !causes.is_empty()),
         causes,
         reasons + &indented(failure_output),
-        totals(run),
+        totals(run) + &chain_line(run),
         command_table(&next_steps(run, queue_state)),
     ];
     sections.retain(|section| !section.is_empty());
@@ -153,6 +153,37 @@ fn headline(run: &Run, queue_state: Option<&QueueState>) -> String {
     };
     let goal = escape_line(text::first_line(&run.plan().goal, 200));
     format!("{}: {goal}\n", state.bold())
+}
+
+/// Names the packages that the run went on without. It is empty if there are none.
+pub fn dropped_line(run: &Run) -> String {
+    let dropped = run.dropped();
+    if dropped.is_empty() {
+        return String::new();
+    }
+    let total = text::count(run.plan().packages.len(), "package");
+    let count = style(format!("Dropped {} of {total}", dropped.len()));
+    format!("{}: {}\n", count.yellow().bold(), text::list(&dropped, 10))
+}
+
+/// Lists the runs that led to a revision or a rebase, and what they all cost.
+fn chain_line(run: &Run) -> String {
+    let Some(parent) = run.parent() else {
+        return String::new();
+    };
+    let action = if run.is_rebase() {
+        "rebases"
+    } else {
+        "revises"
+    };
+    let earlier = run.earlier_runs().iter().map(|earlier| earlier.run.short());
+    let chain: Vec<&str> = earlier.chain([run.id().short()]).collect();
+    format!(
+        "It {action} run {}. The chain {} has cost {}.\n",
+        parent.short(),
+        chain.join(" → "),
+        run.total_cost()
+    )
 }
 
 fn totals(run: &Run) -> String {

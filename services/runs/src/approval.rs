@@ -104,7 +104,11 @@ impl PackageApproval {
 
 /// Checks the id of a package that the user may have named, as with `--package`.
 pub fn find_package(run: &Run, id: Option<&str>) -> Result<Option<PackageId>, Error> {
-    let Some(id) = id else { return Ok(None) };
+    id.map(|id| require_package(run, id)).transpose()
+}
+
+/// Checks the id of a package that the user has named.
+pub fn require_package(run: &Run, id: &str) -> Result<PackageId, Error> {
     let packages = &run.plan().packages;
     if !packages.contains_key(id) {
         return Err(Error::refused(
@@ -112,5 +116,5 @@ pub fn find_package(run: &Run, id: Option<&str>) -> Result<Option<PackageId>, Er
             format!("it has {}", text::list(packages.keys(), 20)),
         ));
     }
-    Ok(Some(id.into()))
+    Ok(id.into())
 }

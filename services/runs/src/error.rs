@@ -2,7 +2,7 @@
 
 use ropewalk_actors::Error;
 use ropewalk_store::{PolicyViolation, StoreError};
-use ropewalk_topology::{ApprovalError, RunId, Verdict, text};
+use ropewalk_topology::{ApprovalError, DerivationError, RunId, SteeringError, Verdict, text};
 
 /// Why the run service did not do what was asked. The HTTP API picks a status by the variant.
 #[derive(Debug, thiserror::Error)]
@@ -22,6 +22,15 @@ pub enum ServiceError {
     /// The run is not waiting for that approval, or the approval is not allowed.
     #[error(transparent)]
     CannotApprove(ApprovalError),
+    /// The package cannot be told, cancelled, edited or dropped in its present state.
+    #[error(transparent)]
+    CannotSteer(#[from] SteeringError),
+    /// The run cannot be revised, rebased or merged.
+    #[error(transparent)]
+    CannotDerive(#[from] DerivationError),
+    /// The request stopped making sense before the run could record it.
+    #[error("the run moved on before the request arrived")]
+    TooLate,
     /// The operator's policy does not allow the request.
     #[error("{0}")]
     Forbidden(PolicyViolation),
@@ -57,6 +66,9 @@ impl From<ServiceError> for Error {
             ServiceError::AlreadyFinished(_) => "there is nothing to cancel",
             ServiceError::NotDriven => "use the command line in its checkout",
             ServiceError::CannotApprove(cause) => approval_hint(cause),
+            ServiceError::CannotSteer(cause) => steering_hint(cause),
+            ServiceError::CannotDerive(cause) => derivation_hint(cause),
+            ServiceError::TooLate => "`ropewalk show` has its state",
             ServiceError::Forbidden(violation) => &format!(
                 "ask for less, or ask the operator to change `{}`",
                 violation.key
@@ -87,5 +99,33 @@ fn approval_hint(cause: &ApprovalError) -> &'static str {
              `--answer TEXT --no-writes` answers a question without granting it"
         }
         ApprovalError::OwnerRunning(_) => "approve once that package has ended",
+    }
+}
+
+fn steering_hint(cause: &SteeringError) -> &'static str {
+    match cause {
+        SteeringError::RunVerified => "`ropewalk revise TEXT` changes a verified result",
+        SteeringError::RunCancelled => "start a new run",
+        SteeringError::Dropped(_) => {
+            "once the run is verified, `ropewalk revise --package ID TEXT` tries it again"
+        }
+        SteeringError::AlreadyPassed(_) => {
+            "`ropewalk tell` has it change its work, and once the run has stopped, `ropewalk resume \
+             --drop ID` leaves it out"
+        }
+        SteeringError::InEarlierResult(_) => {
+            "revise the earlier run again, or use `ropewalk tell` or `ropewalk shell` on this one"
+        }
+    }
+}
+
+fn derivation_hint(cause: &DerivationError) -> &'static str {
+    match cause {
+        DerivationError::NotVerified(_) => {
+            "`ropewalk show` says how that run can go on, and `ropewalk list` has the ids of the \
+             verified runs"
+        }
+        DerivationError::Trial(_) => "run the plan by itself",
+        DerivationError::NeedsDropped(_) => "name the packages that it needs too",
     }
 }

@@ -9,8 +9,10 @@ pub mod environment;
 mod error;
 pub mod export;
 mod http;
+mod inherited_changes;
 mod local;
 mod log_reader;
+mod merge;
 pub mod orphaned_worktrees;
 pub mod policy;
 pub mod remotes;
@@ -20,15 +22,16 @@ pub mod retention;
 mod service;
 mod stored_run;
 
-pub use approval::{PackageApproval, PreparedApproval, find_package};
+pub use approval::{PackageApproval, PreparedApproval, find_package, require_package};
 pub use error::ServiceError;
 pub use http::{HttpRunService, http_client};
 pub use local::{DEFAULT_LEASE, LocalRunService, RunDriver, claim_run};
 pub use log_reader::{LogPage, LogReader};
+pub use merge::{MergeResult, Merger};
 pub use report::{ReportOptions, RunReport, RunStatus};
 pub use requests::{
-    ApproveRequest, ListResponse, ResumeRequest, SubmitBody, SubmitOptions, SubmitRequest,
-    SubmitResponse,
+    ApproveRequest, CancelPackageRequest, ListResponse, RebaseRequest, ResumeRequest,
+    ReviseRequest, SubmitBody, SubmitOptions, SubmitRequest, SubmitResponse, TellRequest,
 };
-pub use service::{ListScope, RequestOutcome, RunLog, RunService};
+pub use service::{DerivedRun, ListScope, RequestOutcome, RunLog, RunService};
 pub use stored_run::{StoredRun, pending_requests};

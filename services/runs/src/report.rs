@@ -1,7 +1,7 @@
 //! A run's rendered report, and the parts of it that decide a command's result.
 
 use ropewalk_actors::Error;
-use ropewalk_store::{PullRequestState, QueueState};
+use ropewalk_store::{PullRequestState, QueueState, QueuedJob};
 use ropewalk_topology::{RunId, Verdict};
 use serde::Deserialize;
 
@@ -35,6 +35,8 @@ pub struct RunStatus {
     pub run: RunId,
     /// `None` while the run is unfinished.
     pub verdict: Option<Verdict>,
+    /// `None` if the run was not submitted.
+    pub job: Option<QueuedJob>,
     /// `None` if the run is not in the queue.
     pub queue: Option<QueueState>,
     /// `None` if no delivery has been attempted or cancelled.

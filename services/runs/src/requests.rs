@@ -8,10 +8,15 @@ use std::ops::RangeInclusive;
 use ropewalk_actors::{Error, RunInput};
 use ropewalk_git::Repository;
 use ropewalk_store::RunEntry;
-use ropewalk_topology::{LimitsChange, Run, RunId, SettingsOrigin, Usd};
+use ropewalk_topology::{CommitId, Event, LimitsChange, Run, RunId, SettingsOrigin, Usd};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::approval::require_package;
+use crate::error::ServiceError;
+
+/// The longest message or feedback. It goes into the log, and into each later prompt.
+const MAX_WORDS_BYTES: usize = 100_000;
 const ATTEMPTS_RANGE: RangeInclusive<u32> = 1..=1024;
 
 /// A plan or a goal to queue.
@@ -112,7 +117,7 @@ pub struct SubmitResponse {
 #[schema(as = Listing)]
 pub struct ListResponse {
     /// Each has `run`, `goal`, `verdict`, `admitted_at_ms`, `wall_ms`, `last_at_ms`, `checkout`,
-    /// `trial`, `cost`, `job` and `queue`.
+    /// `trial`, `cost`, `parent`, `total_cost`, `job` and `queue`.
     #[schema(value_type = Vec<Object>)]
     pub runs: Vec<RunEntry>,
 }
@@ -131,8 +136,79 @@ pub struct ApproveRequest {
     pub no_writes: bool,
 }
 
-/// New limits for a run that is to continue. A limit that is left out stays as it is.
-#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize, ToSchema)]
+/// The user's words for a package's agent.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct TellRequest {
+    /// The package whose agent gets the text.
+    pub package: String,
+    /// Up to 100,000 bytes.
+    pub text: String,
+    /// Discards the agent's edits so far.
+    #[serde(default)]
+    pub restart: bool,
+}
+
+/// A package to stop, while the others go on.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CancelPackageRequest {
+    /// The package's id.
+    pub package: String,
+}
+
+/// Feedback on a verified run's result.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ReviseRequest {
+    /// What should change, in up to 100,000 bytes.
+    pub text: String,
+    /// The packages that must act on the text. Default: the planner chooses, or else every package
+    /// is offered the text.
+    #[serde(default)]
+    pub packages: Vec<String>,
+}
+
+/// A new base for a verified run's changes.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RebaseRequest {
+    /// A revision in the run's repository. Default: the pull request's target, or else `HEAD`.
+    pub onto: Option<String>,
+    /// Marks `onto` as a snapshot of uncommitted work, which is then never pushed or committed.
+    #[serde(default)]
+    pub onto_uncommitted: bool,
+}
+
+impl RebaseRequest {
+    pub(crate) fn onto(commit: &CommitId, is_uncommitted: bool) -> Self {
+        Self {
+            onto: Some(commit.to_string()),
+            onto_uncommitted: is_uncommitted,
+        }
+    }
+}
+
+/// Refuses a message or feedback that is empty or too long.
+pub(crate) fn validate_words(text: &str) -> Result<(), Error> {
+    if text.trim().is_empty() {
+        return Err(Error::refused(
+            "the text is empty",
+            "say in a sentence what the agent should do",
+        ));
+    }
+    if text.len() > MAX_WORDS_BYTES {
+        let cause = format!("the text is longer than {MAX_WORDS_BYTES} bytes");
+        return Err(Error::refused(
+            cause,
+            "shorten it, or name a file that has the details",
+        ));
+    }
+    Ok(())
+}
+
+/// How a run is to continue. A limit that is left out stays as it is.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 #[schema(as = Amendment)]
 pub struct ResumeRequest {
@@ -142,15 +218,38 @@ pub struct ResumeRequest {
     /// The new number of attempts for each package, including those it has used.
     #[schema(minimum = 1, maximum = 1024)]
     pub attempts: Option<u32>,
+    /// Packages to go on without. The packages that need them are dropped too.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub drop: Vec<String>,
+    /// Drops every package that has failed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub drop_failed: bool,
 }
 
 impl ResumeRequest {
+    /// Validates the packages to drop against the run. Returns `None` if there are none.
+    pub(crate) fn drop_request(&self, run: &Run) -> Result<Option<Event>, ServiceError> {
+        let mut packages = Vec::new();
+        for id in &self.drop {
+            run.check_droppable(packages.push_mut(require_package(run, id)?))?;
+        }
+        if self.drop_failed && run.is_amendable() {
+            packages.extend(run.failed_packages());
+        }
+        if self.drop_failed && packages.is_empty() {
+            let hint = "`ropewalk show` has the state of each package";
+            return Err(Error::refused("the run has no failed package to drop", hint).into());
+        }
+        Ok((!packages.is_empty()).then_some(Event::PackagesDropped { packages }))
+    }
+
     /// Validates the new limits against the run. Returns `None` if no limit is to change.
-    pub(crate) fn limits_change(self, run: &Run) -> Result<Option<LimitsChange>, Error> {
+    pub(crate) fn limits_change(&self, run: &Run) -> Result<Option<LimitsChange>, Error> {
         let Self {
             usd_micros: usd,
             attempts,
-        } = self;
+            ..
+        } = *self;
         if usd.is_none() && attempts.is_none() {
             return Ok(None);
         }

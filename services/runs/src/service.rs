@@ -9,7 +9,10 @@ use crate::approval::PreparedApproval;
 use crate::error::ServiceError;
 use crate::export::ExportedFiles;
 use crate::report::{ReportOptions, RunReport};
-use crate::requests::{ApproveRequest, ResumeRequest, SubmitRequest, SubmitResponse};
+use crate::requests::{
+    ApproveRequest, RebaseRequest, ResumeRequest, ReviseRequest, SubmitRequest, SubmitResponse,
+    TellRequest,
+};
 
 /// Finds, reads and controls the runs that one caller may see.
 #[async_trait]
@@ -40,6 +43,26 @@ pub trait RunService: Send + Sync {
     /// Stops a run for good. For a verified run, this cancels whatever has not been delivered yet.
     /// Cancelling a cancelled run does nothing.
     async fn cancel(&self, run: &RunId) -> Result<RequestOutcome, ServiceError>;
+
+    /// Stops one package, while the others go on. This does not start a run that has stopped.
+    async fn cancel_package(
+        &self,
+        run: &RunId,
+        package: &str,
+    ) -> Result<RequestOutcome, ServiceError>;
+
+    /// Gives the user's words to a package's agent, now or with its next attempt. This does not
+    /// start a run that has stopped, unless the run was submitted.
+    async fn tell(&self, run: &RunId, request: TellRequest)
+    -> Result<RequestOutcome, ServiceError>;
+
+    /// Starts a run that adds commits on top of a verified run's result.
+    async fn revise(&self, run: &RunId, request: ReviseRequest)
+    -> Result<DerivedRun, ServiceError>;
+
+    /// Starts a run that has a verified run's changes on another base.
+    async fn rebase(&self, run: &RunId, request: RebaseRequest)
+    -> Result<DerivedRun, ServiceError>;
 
     /// Lets a run continue. Its unreliable checks run again, and it gets the requested limits.
     async fn resume(
@@ -81,6 +104,15 @@ pub struct RunLog {
     pub run: Run,
     /// Every event, oldest first.
     pub records: Vec<EventRecord>,
+}
+
+/// The run that carries out a revision or a rebase.
+#[derive(Debug)]
+pub struct DerivedRun {
+    /// The run's id.
+    pub run: RunId,
+    /// How far the run had got when the call returned.
+    pub outcome: RequestOutcome,
 }
 
 /// How far a request to cancel, resume or approve had got when the call returned.

@@ -61,6 +61,16 @@ impl Run {
         format!("{message}{separator}Ropewalk-Run: {}\n", self.id())
     }
 
+    /// Returns the commit message for a change that the user has finished by hand. In a revision,
+    /// no task or feedback describes that change.
+    pub fn user_commit_message(&self, id: &PackageId, paths: &[PathChange]) -> String {
+        let state = self.package_state(id);
+        if self.verified_result().is_ok() && state.has_passed() {
+            return format!("{}\n", subject_from_paths(id, paths));
+        }
+        self.final_commit_message(id, "", paths)
+    }
+
     /// Returns the plan's `message` for a package, unless an earlier run has used it already.
     pub(crate) fn planned_message(&self, id: &PackageId) -> Option<&str> {
         let message = self.plan().packages[id].message.as_deref();

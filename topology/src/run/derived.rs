@@ -90,6 +90,19 @@ impl Run {
         }
     }
 
+    /// Checks that this run can be revised in these packages, some of which may have been dropped.
+    pub fn check_revisable_in(&self, packages: &[PackageId]) -> Result<(), DerivationError> {
+        self.verified_result()?;
+        let mut stay_dropped = self.packages_where(PackageState::is_dropped);
+        stay_dropped.difference_with(&self.index_set(packages));
+        let blocked = self.with_packages_that_need(stay_dropped);
+        let is_blocked = |id: &&PackageId| blocked.contains(self.plan().index_of(id));
+        match packages.iter().find(is_blocked) {
+            Some(id) => Err(DerivationError::NeedsDropped(id.clone())),
+            None => Ok(()),
+        }
+    }
+
     /// Describes a revision of this run. `changes` has all the work of each package that passed.
     /// A dropped package that the request names is tried again.
     pub fn revised(
@@ -97,19 +110,17 @@ impl Run {
         changes: BTreeMap<PackageId, Arc<Change>>,
         request: RevisionRequest,
     ) -> Result<ValidatedRun, DerivationError> {
-        let named = match &request {
-            RevisionRequest::Feedback { packages, .. } => packages.clone(),
-            RevisionRequest::Edit { package, .. } => vec![package.clone()],
-        };
+        self.check_revisable_in(request.packages())?;
         let mut derivation = self.derivation_with(changes);
-        derivation.dropped.retain(|id| !named.contains(id));
-        let stay_dropped = self.with_packages_that_need(self.index_set(&derivation.dropped));
-        let is_blocked = |id: &&PackageId| stay_dropped.contains(self.plan().index_of(id));
-        if let Some(id) = named.iter().find(is_blocked) {
-            return Err(DerivationError::NeedsDropped(id.clone()));
-        }
+        derivation
+            .dropped
+            .retain(|id| !request.packages().contains(id));
         derivation.revision = Some(Revision {
             result: self.verified_result()?.clone(),
+            older_results: self
+                .revision()
+                .map(Revision::earlier_results)
+                .unwrap_or_default(),
             request,
         });
         Ok(self.derive(self.plan_with_dropped_checks(), derivation))
@@ -117,10 +128,14 @@ impl Run {
 
     /// Describes a rebase of this run onto `base`. `try_on_base` is called for each package in merge
     /// order, and notes whether the package's work conflicts with the base or is in it already.
+    ///
+    /// `has_earlier_result` says that the base has a result which this run revised, and that
+    /// `changes` has only what came after it.
     pub fn rebased<E>(
         &self,
         changes: BTreeMap<PackageId, Arc<Change>>,
         base: Snapshot,
+        has_earlier_result: bool,
         mut try_on_base: impl FnMut(&mut InheritedWork) -> Result<(), E>,
     ) -> Result<ValidatedRun, E> {
         let mut derivation = self.derivation_with(changes);
@@ -135,7 +150,7 @@ impl Run {
             }
         }
         let mut plan = self.plan_with_dropped_checks();
-        expect_fixed_tests_to_pass(&mut plan, &derivation.packages);
+        expect_fixed_tests_to_pass(&mut plan, &derivation.packages, has_earlier_result);
         Ok(ValidatedRun {
             base,
             has_uncommitted_base: false,
@@ -316,7 +331,11 @@ impl Run {
 }
 
 /// A test cannot fail without its fix once the base has that fix, so its check only has to pass.
-fn expect_fixed_tests_to_pass(plan: &mut Plan, work: &BTreeMap<PackageId, InheritedWork>) {
+fn expect_fixed_tests_to_pass(
+    plan: &mut Plan,
+    work: &BTreeMap<PackageId, InheritedWork>,
+    has_every_fix: bool,
+) {
     let is_in_base = |id: &PackageId| work.get(id).is_some_and(|work| work.is_in_base);
     for index in 0..plan.checks.len() {
         let (id, check) = plan.checks.get_index(index).expect("the index is in range");
@@ -330,7 +349,7 @@ fn expect_fixed_tests_to_pass(plan: &mut Plan, work: &BTreeMap<PackageId, Inheri
                     .filter(|id| check.written_by.as_ref() != Some(id)),
             );
         }
-        if fixers.into_iter().any(is_in_base) {
+        if has_every_fix || fixers.into_iter().any(is_in_base) {
             plan.checks[index].expect = Expect::Pass;
         }
     }

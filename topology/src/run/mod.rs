@@ -225,7 +225,7 @@ impl Run {
     /// Returns whether a package may pass without a change of its own. That is so if it was only
     /// offered a revision's feedback, or if a shared session changed its files while it worked on
     /// an earlier package.
-    pub fn is_done_already(&self, id: &PackageId) -> bool {
+    pub fn may_change_nothing(&self, id: &PackageId) -> bool {
         if self.unaddressed_feedback().is_some() {
             return true;
         }

@@ -274,7 +274,7 @@ impl PackageState {
 
     /// Returns whether an attempt of the package, of a candidate or of the reviser has started and
     /// has not been accepted or rejected.
-    pub(crate) fn is_active(&self) -> bool {
+    pub fn is_active(&self) -> bool {
         matches!(
             self.phase,
             PackagePhase::Running(_) | PackagePhase::Ended { .. }

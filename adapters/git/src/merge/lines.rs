@@ -25,6 +25,21 @@ pub(super) fn merge(
     {
         return Ok(None);
     }
+    merge_as_git(base, ours, theirs, is_union)
+}
+
+/// Whether `ours` already has every edit that turns `base` into `theirs`.
+pub(super) fn has_edits(base: &[u8], ours: &[u8], theirs: &[u8]) -> Result<bool> {
+    let is_text = ![base, ours, theirs].into_iter().any(is_binary);
+    Ok(is_text && merge_as_git(base, ours, theirs, false)?.as_deref() == Some(ours))
+}
+
+fn merge_as_git(
+    base: &[u8],
+    ours: &[u8],
+    theirs: &[u8],
+    is_union: bool,
+) -> Result<Option<Vec<u8>>> {
     let [base, ours, theirs] = [base, ours, theirs].map(|content| {
         let mut input = MergeFileInput::new();
         input.content(content);

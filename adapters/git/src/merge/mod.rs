@@ -76,6 +76,40 @@ impl Repository {
         self.snapshot(&tip).map(MergeOutcome::Clean)
     }
 
+    /// Whether `commit` already has the whole difference between `from` and `to`, so that
+    /// `git cherry-pick` would find nothing to do.
+    pub fn contains_change(
+        &self,
+        commit: &CommitId,
+        from: &CommitId,
+        to: &CommitId,
+    ) -> Result<bool> {
+        let objects = &self.objects;
+        let tree = self.tree_of(commit)?;
+        for EntryChange { path, old, new } in
+            objects.diff_trees(self.tree_of(from)?, self.tree_of(to)?)?
+        {
+            let is_contained = match (old, objects.leaf(tree, &path)?, new) {
+                (_, current, _) if current == new => true,
+                (Some(old), Some(current), Some(new))
+                    if old.id != current.id
+                        && old.mode.is_file()
+                        && new.mode.is_file()
+                        && current.mode == new.mode =>
+                {
+                    let [old, current, new] =
+                        [old, current, new].map(|entry| objects.read(entry.id));
+                    lines::has_edits(&old?, &current?, &new?)?
+                }
+                _ => false,
+            };
+            if !is_contained {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
     /// Creates a child of `onto` in which `paths` are exactly as they are in `source`.
     ///
     /// A path that `source` does not have is deleted. A picked file replaces any file or directory

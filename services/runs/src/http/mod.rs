@@ -10,7 +10,7 @@ use ropewalk_actors::{Error, RunUpdate, RunWatcher};
 use ropewalk_render::{escape_line, json_document};
 use ropewalk_store::{RunEntry, Store};
 use ropewalk_topology::{EventRecord, Run, RunId};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use self::connection::http_client;
@@ -22,9 +22,10 @@ use crate::error::ServiceError;
 use crate::export::{self, ExportedFiles};
 use crate::report::{ReportOptions, RunReport, RunStatus};
 use crate::requests::{
-    ApproveRequest, ListResponse, ResumeRequest, SubmitBody, SubmitRequest, SubmitResponse,
+    ApproveRequest, CancelPackageRequest, ListResponse, RebaseRequest, ResumeRequest,
+    ReviseRequest, SubmitBody, SubmitRequest, SubmitResponse, TellRequest,
 };
-use crate::service::{ListScope, RequestOutcome, RunLog, RunService};
+use crate::service::{DerivedRun, ListScope, RequestOutcome, RunLog, RunService};
 
 /// The runs on a daemon, as the holder of one token sees them.
 pub struct HttpRunService {
@@ -66,6 +67,23 @@ impl HttpRunService {
             .send(request.header(ACCEPT, media_type))
             .await?;
         response.text().await.map_err(unreadable)
+    }
+
+    /// Asks for a revision or a rebase, as `action` says.
+    async fn derive(
+        &self,
+        run: &RunId,
+        action: &str,
+        request: &impl Serialize,
+    ) -> Result<DerivedRun, Error> {
+        let response = self
+            .connection
+            .post(&[run.as_str(), action], request)
+            .await?;
+        Ok(DerivedRun {
+            run: read_json::<SubmitResponse>(response).await?.run,
+            outcome: RequestOutcome::Pending,
+        })
     }
 
     async fn fetch_json_report(&self, prefix: &str) -> Result<(Value, RunStatus), Error> {
@@ -159,6 +177,47 @@ impl RunService for HttpRunService {
     async fn cancel(&self, run: &RunId) -> Result<RequestOutcome, ServiceError> {
         self.connection.post(&[run.as_str(), "cancel"], &()).await?;
         Ok(RequestOutcome::Pending)
+    }
+
+    async fn cancel_package(
+        &self,
+        run: &RunId,
+        package: &str,
+    ) -> Result<RequestOutcome, ServiceError> {
+        let request = CancelPackageRequest {
+            package: package.to_owned(),
+        };
+        self.connection
+            .post(&[run.as_str(), "cancel-package"], &request)
+            .await?;
+        Ok(RequestOutcome::Pending)
+    }
+
+    async fn tell(
+        &self,
+        run: &RunId,
+        request: TellRequest,
+    ) -> Result<RequestOutcome, ServiceError> {
+        self.connection
+            .post(&[run.as_str(), "tell"], &request)
+            .await?;
+        Ok(RequestOutcome::Pending)
+    }
+
+    async fn revise(
+        &self,
+        run: &RunId,
+        request: ReviseRequest,
+    ) -> Result<DerivedRun, ServiceError> {
+        Ok(self.derive(run, "revise", &request).await?)
+    }
+
+    async fn rebase(
+        &self,
+        run: &RunId,
+        request: RebaseRequest,
+    ) -> Result<DerivedRun, ServiceError> {
+        Ok(self.derive(run, "rebase", &request).await?)
     }
 
     async fn resume(

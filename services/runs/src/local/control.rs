@@ -4,7 +4,6 @@
 //! A service without a driver returns as soon as the request is stored. A service with a driver
 //! goes on to make sure that some process takes the request.
 
-use ropewalk_actors::Error;
 use ropewalk_store::{PullRequestState, QueuedJob, RequeueOutcome};
 use ropewalk_topology::{Event, LimitsChange, Run, Verdict};
 
@@ -36,35 +35,42 @@ impl LocalRunService {
         Ok(outcome)
     }
 
-    pub(super) async fn approve_stored(
+    /// Posts requests that let a run continue, and makes sure that some process drives the run.
+    pub(super) async fn post_and_continue(
         &self,
         stored: &StoredRun,
-        approval: &PreparedApproval,
+        events: &[Event],
     ) -> Result<RequestOutcome, ServiceError> {
-        let events = approval.events();
-        let outcome = match self.runner(stored) {
+        Ok(match self.runner(stored) {
             None => {
-                self.post(stored, &events).await?;
+                self.post(stored, events).await?;
                 RequestOutcome::Pending
             }
             Some(runner) if stored.entry.job.is_some() => {
-                self.post(stored, &events).await?;
+                self.post(stored, events).await?;
                 runner.wait_for_daemon(WaitUntil::Recorded).await?
             }
             Some(runner) => {
                 // The repository is opened first, so that a run that cannot continue is left with
                 // no request in its mailbox.
                 let repository = stored.repository()?;
-                self.post(stored, &events).await?;
+                self.post(stored, events).await?;
                 runner.drive_unless_recorded(repository).await?
             }
-        };
+        })
+    }
+
+    pub(super) async fn approve_stored(
+        &self,
+        stored: &StoredRun,
+        approval: &PreparedApproval,
+    ) -> Result<RequestOutcome, ServiceError> {
+        let outcome = self.post_and_continue(stored, &approval.events()).await?;
         // The other process drops a request that has stopped making sense.
         if outcome == RequestOutcome::Recorded {
             let (log, _) = self.store.log(stored.run.id()).await?;
             if !approval.is_recorded_in(&log) {
-                let cause = "the run moved on before the approval arrived";
-                return Err(Error::refused(cause, "`ropewalk show` has its state").into());
+                return Err(ServiceError::TooLate);
             }
         }
         Ok(outcome)
@@ -77,37 +83,33 @@ impl LocalRunService {
     ) -> Result<RequestOutcome, ServiceError> {
         let StoredRun { run, entry, .. } = stored;
         let change = request.limits_change(run)?;
-        let recheck = run.recheck_request();
+        let mut requests = Vec::from_iter(run.recheck_request());
+        requests.extend(request.drop_request(run)?);
         let has_work_left = change.is_some()
-            || recheck.is_some()
+            || !requests.is_empty()
             || run.is_resumable()
             || entry.queue_state.is_some();
         if !has_work_left {
             return Ok(RequestOutcome::Stopped);
         }
         match self.runner(stored) {
-            None => {
-                self.post_with_limits(stored, recheck.as_slice(), change)
-                    .await?
-            }
+            None => self.post_with_limits(stored, &requests, change).await?,
             Some(runner) if entry.job.is_some() => {
-                self.post_with_limits(stored, recheck.as_slice(), change)
-                    .await?;
+                self.post_with_limits(stored, &requests, change).await?;
                 runner.wait_for_daemon(WaitUntil::Recorded).await?;
             }
             Some(runner) => {
                 // The run is claimed first, so that its limits stay as they are if another process
                 // is driving it.
                 let assignment = runner.claim_for_resuming().await?;
-                self.post_with_limits(stored, recheck.as_slice(), change)
-                    .await?;
+                self.post_with_limits(stored, &requests, change).await?;
                 return Ok(runner.resume(assignment).await?);
             }
         }
         Ok(RequestOutcome::Pending)
     }
 
-    fn runner<'a>(&'a self, stored: &'a StoredRun) -> Option<RequestRunner<'a>> {
+    pub(super) fn runner<'a>(&'a self, stored: &'a StoredRun) -> Option<RequestRunner<'a>> {
         Some(RequestRunner {
             driver: self.driver.as_deref()?,
             store: &self.store,
@@ -141,7 +143,11 @@ impl LocalRunService {
         }
     }
 
-    async fn post(&self, stored: &StoredRun, requests: &[Event]) -> Result<(), ServiceError> {
+    pub(super) async fn post(
+        &self,
+        stored: &StoredRun,
+        requests: &[Event],
+    ) -> Result<(), ServiceError> {
         self.post_with_limits(stored, requests, None).await
     }
 

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use ropewalk_actors::{Assignment, Error, StartMode};
+use ropewalk_actors::{Assignment, Error, StartMode, record_requests};
 use ropewalk_git::Repository;
 use ropewalk_store::{NotificationTopic, QueueState, ReleaseReason, RunClaim, Store};
 use ropewalk_topology::{Run, RunId};
@@ -77,18 +77,34 @@ impl RequestRunner<'_> {
         &self,
         repository: Repository,
     ) -> Result<RequestOutcome, Error> {
+        let Some(claim) = self.claim_unless_recorded().await? else {
+            return Ok(RequestOutcome::Recorded);
+        };
+        let assignment = Assignment::new(claim, StartMode::Stored, repository);
+        self.driver.drive(self.store, assignment).await?;
+        Ok(RequestOutcome::Stopped)
+    }
+
+    /// Like [`Self::drive_unless_recorded`], but a run that no process drives stays stopped.
+    pub async fn record_without_driving(&self) -> Result<RequestOutcome, Error> {
+        let Some(claim) = self.claim_unless_recorded().await? else {
+            return Ok(RequestOutcome::Recorded);
+        };
+        record_requests(self.store, claim).await?;
+        Ok(RequestOutcome::Stopped)
+    }
+
+    /// Waits until the run can be claimed. Returns `None` if another process empties its mailbox
+    /// first.
+    async fn claim_unless_recorded(&self) -> Result<Option<RunClaim>, Error> {
         let run = self.stored.run.id();
         let mut changes = self
             .store
             .subscribe(&[NotificationTopic::Mailbox(run.clone())]);
         loop {
-            if let Some(claim) = self.store.claim(run).await? {
-                let assignment = Assignment::new(claim, StartMode::Stored, repository);
-                self.driver.drive(self.store, assignment).await?;
-                return Ok(RequestOutcome::Stopped);
-            }
-            if self.is_mailbox_empty().await? {
-                return Ok(RequestOutcome::Recorded);
+            let claim = self.store.claim(run).await?;
+            if claim.is_some() || self.is_mailbox_empty().await? {
+                return Ok(claim);
             }
             changes.wait(RECHECK_INTERVAL).await;
         }

@@ -1,14 +1,16 @@
 //! Implements [`RunService`] directly on a store.
 
 mod control;
+mod derive;
 mod driver;
+mod steering;
 mod submit;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use ropewalk_actors::{Error, RunUpdate, RunWatcher, redact_answer};
-use ropewalk_render::{RunView, json_document, report_text};
+use ropewalk_render::{RunView, escape_line, json_document, report_text};
 use ropewalk_store::{PolicyViolation, RunEntry, RunFilter, Store};
 use ropewalk_topology::{Run, RunId, Tenant};
 use tokio::task::block_in_place;
@@ -19,9 +21,13 @@ use crate::environment::current_repository;
 use crate::error::ServiceError;
 use crate::export::{self, ExportedFiles};
 use crate::log_reader::LogReader;
+use crate::merge::describe_branch;
 use crate::report::{ReportOptions, RunReport, RunStatus};
-use crate::requests::{ApproveRequest, ResumeRequest, SubmitRequest, SubmitResponse};
-use crate::service::{ListScope, RequestOutcome, RunLog, RunService};
+use crate::requests::{
+    ApproveRequest, RebaseRequest, ResumeRequest, ReviseRequest, SubmitRequest, SubmitResponse,
+    TellRequest,
+};
+use crate::service::{DerivedRun, ListScope, RequestOutcome, RunLog, RunService};
 use crate::stored_run::StoredRun;
 
 /// The runs in a store, as one caller sees them. The operator sees every run, and any other tenant
@@ -124,13 +130,14 @@ impl LocalRunService {
         } else {
             None
         };
-        let (queue, pull_request) = match view.submitted {
-            Some(submitted) => (submitted.queue, submitted.pull_request),
-            None => (None, None),
+        let (job, queue, pull_request) = match view.submitted {
+            Some(submitted) => (Some(submitted.job), submitted.queue, submitted.pull_request),
+            None => (None, None, None),
         };
         let status = RunStatus {
             run: run.id().clone(),
             verdict: run.verdict(),
+            job,
             queue,
             pull_request,
         };
@@ -236,7 +243,14 @@ impl RunService for LocalRunService {
 
     async fn report(&self, run: &RunId, options: ReportOptions) -> Result<RunReport, ServiceError> {
         let stored = self.load(run.as_str()).await?;
-        Ok(self.report_of(&stored.run, options).await?)
+        let mut report = self.report_of(&stored.run, options).await?;
+        if !options.as_json
+            && stored.remote().is_none()
+            && let Some(line) = block_in_place(|| describe_branch(&stored.run))
+        {
+            report.content += &format!("\n{}\n", escape_line(line));
+        }
+        Ok(report)
     }
 
     async fn export(&self, run: &RunId) -> Result<ExportedFiles, ServiceError> {
@@ -267,6 +281,44 @@ impl RunService for LocalRunService {
     async fn cancel(&self, run: &RunId) -> Result<RequestOutcome, ServiceError> {
         let stored = self.load(run.as_str()).await?;
         self.cancel_stored(&stored).await
+    }
+
+    async fn cancel_package(
+        &self,
+        run: &RunId,
+        package: &str,
+    ) -> Result<RequestOutcome, ServiceError> {
+        let stored = self.load(run.as_str()).await?;
+        self.cancel_stored_package(&stored, package).await
+    }
+
+    async fn tell(
+        &self,
+        run: &RunId,
+        request: TellRequest,
+    ) -> Result<RequestOutcome, ServiceError> {
+        let stored = self.load(run.as_str()).await?;
+        self.tell_stored(&stored, request).await
+    }
+
+    #[tracing::instrument(level = "debug", skip_all, fields(run = run.short()))]
+    async fn revise(
+        &self,
+        run: &RunId,
+        request: ReviseRequest,
+    ) -> Result<DerivedRun, ServiceError> {
+        let parent = self.load(run.as_str()).await?;
+        self.revise_with_feedback(&parent, request).await
+    }
+
+    #[tracing::instrument(level = "debug", skip_all, fields(run = run.short()))]
+    async fn rebase(
+        &self,
+        run: &RunId,
+        request: RebaseRequest,
+    ) -> Result<DerivedRun, ServiceError> {
+        let parent = self.load(run.as_str()).await?;
+        self.rebase_stored(&parent, request).await
     }
 
     #[tracing::instrument(level = "debug", skip_all, fields(run = run.short()))]

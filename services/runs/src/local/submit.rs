@@ -117,7 +117,9 @@ impl LocalRunService {
             }
         }
         // Validation runs git, which must not hold up the server's other tasks.
-        block_in_place(|| Handle::current().block_on(loader.load_input(project, &request.input)))
+        block_in_place(|| {
+            Handle::current().block_on(loader.load_input(project, &request.input, None))
+        })
     }
 
     /// Whether the caller trusts this content of the project file, either from before or by asking
@@ -184,7 +186,10 @@ fn content_digest(request: &SubmitRequest) -> Digest {
     Digest::of(serde_json::to_vec(&content).expect("strings and booleans are valid JSON"))
 }
 
-fn to_response(enqueued: EnqueueOutcome, new_run: RunId) -> Result<SubmitResponse, ServiceError> {
+pub(super) fn to_response(
+    enqueued: EnqueueOutcome,
+    new_run: RunId,
+) -> Result<SubmitResponse, ServiceError> {
     match enqueued {
         EnqueueOutcome::New => Ok(SubmitResponse {
             run: new_run,

@@ -5,6 +5,7 @@ mod auth;
 mod events;
 mod metrics;
 mod runs;
+mod steering;
 
 use std::time::Duration;
 
@@ -66,6 +67,10 @@ fn router_and_document() -> (Router<Store>, OpenApi) {
         .routes(routes!(runs::cancel))
         .routes(routes!(runs::approve))
         .routes(routes!(runs::resume))
+        .routes(routes!(steering::tell))
+        .routes(routes!(steering::cancel_package))
+        .routes(routes!(steering::revise))
+        .routes(routes!(steering::rebase))
         .routes(routes!(runs::export))
         .routes(routes!(events::events))
         .split_for_parts()

@@ -78,6 +78,9 @@ impl From<ServiceError> for Problem {
             ServiceError::Forbidden(_) => 403,
             ServiceError::AlreadyFinished(_)
             | ServiceError::NotDriven
+            | ServiceError::CannotSteer(_)
+            | ServiceError::CannotDerive(_)
+            | ServiceError::TooLate
             | ServiceError::KeyTaken(_) => 409,
             ServiceError::LocalOnly => 422,
             ServiceError::QueueFull(_) | ServiceError::OverDailyCap => 429,

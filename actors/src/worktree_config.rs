@@ -1,0 +1,32 @@
+//! Turns a run's plan into the settings for its worktrees.
+
+use ropewalk_git::Repository;
+use ropewalk_store::Store;
+use ropewalk_topology::Run;
+use ropewalk_worktrees::{Sandbox, WorktreeConfig};
+
+use crate::agents::sign_in_secrets;
+
+/// `name` is the name of the directory that holds the worktrees.
+pub(crate) fn worktree_config(
+    store: &Store,
+    sandbox: &Sandbox,
+    repository: &Repository,
+    run: &Run,
+    name: String,
+) -> WorktreeConfig {
+    let plan = run.plan();
+    WorktreeConfig {
+        state_dir: store.state_dir().to_owned(),
+        sandbox: sandbox.clone(),
+        repository: repository.clone(),
+        run: name,
+        base: run.base().commit.clone(),
+        spec: plan.worktree.clone(),
+        grants: plan.sandbox.clone(),
+        protect: plan.protection(),
+        passed_env: plan.passed_env(),
+        extra_secrets: sign_in_secrets(plan),
+        setup_timeout: plan.limits.timeout(),
+    }
+}
