@@ -26,7 +26,7 @@ const SMALL_GROUP: usize = 8;
 pub(super) struct Guesses {
     /// The steps that seem to be culprits, in order.
     pub steps: Vec<usize>,
-    /// The sets of packages whose results the guesses rest on.
+    /// The sets of packages on which the search's own probe was run to make the guesses.
     pub probed: HashSet<FixedBitSet>,
 }
 
@@ -52,7 +52,7 @@ pub(super) async fn guess<B: GateEffects>(
         steps,
         probed: Mutex::new(HashSet::from([steps.first(0), steps.all()])),
     };
-    let steps = guesser.guess_in(0..count).await?;
+    let steps = guesser.guess_in(0..count, probe).await?;
     let probed = guesser.probed.into_inner().expect("no holder panics");
     Ok(Guesses { steps, probed })
 }
@@ -65,58 +65,71 @@ struct Guesser<'a, B> {
 }
 
 impl<B: GateEffects> Guesser<'_, B> {
-    /// Guesses at the culprits in a group that is taken to be red.
-    fn guess_in(&self, group: Range<usize>) -> BoxFuture<'_, GateResult<Vec<usize>, B>> {
+    /// Guesses at the culprits in a group that `probe` is taken to be red on.
+    fn guess_in<'s>(
+        &'s self,
+        group: Range<usize>,
+        probe: &'s Probe,
+    ) -> BoxFuture<'s, GateResult<Vec<usize>, B>> {
         if group.len() <= SMALL_GROUP {
-            self.guess_by_position(group).boxed()
+            self.guess_by_position(group, probe).boxed()
         } else {
-            self.guess_in_parts(group).boxed()
+            self.guess_in_parts(group, probe).boxed()
         }
     }
 
-    /// Probes the parts of a group, and looks into all the red ones at once.
-    async fn guess_in_parts(&self, group: Range<usize>) -> GateResult<Vec<usize>, B> {
+    /// Probes the parts of a group, and looks into all the red ones at once. The last part waits
+    /// for the next round, because it is very likely red if the others are not.
+    async fn guess_in_parts(
+        &self,
+        group: Range<usize>,
+        probe: &Probe,
+    ) -> GateResult<Vec<usize>, B> {
         let boundary = |part| group.start + group.len() * part / PARTS;
         let part = |number| boundary(number)..boundary(number + 1);
         let last = part(PARTS - 1);
         let probes: Vec<_> = (0..PARTS - 1)
-            .map(|number| self.is_red(part(number).collect()))
+            .map(|number| self.failure(part(number).collect(), probe))
             .collect();
-        let are_red = try_join_all(probes).await?;
-        if !are_red.contains(&true) {
-            return self.guess_in(last).await;
+        let failures = try_join_all(probes).await?;
+        if failures.iter().all(Option::is_none) {
+            let (failure, guesses) = futures::try_join!(
+                self.failure(last.clone().collect(), probe),
+                self.guess_in(last, probe),
+            )?;
+            return Ok(failure.map_or_else(Vec::new, |_| guesses));
         }
 
         // A part that builds on a red part would be red anyway, and so would all of its steps.
-        let builds_on = |part: Range<usize>, red_steps: &[usize]| {
-            let red = self.steps.packages(red_steps.iter().copied());
-            !self.steps.with_ancestors(part).is_disjoint(&red)
-        };
-        let mut red_steps = Vec::new();
+        let mut red = self.steps.first(0);
         let mut searches = Vec::new();
-        for number in (0..PARTS - 1).filter(|&number| are_red[number]) {
-            if !builds_on(part(number), &red_steps) {
-                searches.push(self.guess_in(part(number)));
+        for (number, failure) in failures.iter().enumerate() {
+            let Some(failure) = failure else { continue };
+            if self.steps.with_ancestors(part(number)).is_disjoint(&red) {
+                searches.push(self.guess_in(part(number), failure));
             }
-            red_steps.extend(part(number));
+            red.union_with(&self.steps.packages(part(number)));
         }
-        if !builds_on(last.clone(), &red_steps) {
-            searches.push(self.guess_if_red(last).boxed());
+        if self.steps.with_ancestors(last.clone()).is_disjoint(&red) {
+            searches.push(self.guess_if_red(last, probe).boxed());
         }
         Ok(try_join_all(searches).await?.concat())
     }
 
-    async fn guess_if_red(&self, group: Range<usize>) -> GateResult<Vec<usize>, B> {
-        if self.is_red(group.clone().collect()).await? {
-            self.guess_in(group).await
-        } else {
-            Ok(Vec::new())
+    async fn guess_if_red(&self, group: Range<usize>, probe: &Probe) -> GateResult<Vec<usize>, B> {
+        match self.failure(group.clone().collect(), probe).await? {
+            Some(failure) => self.guess_in(group, &failure).await,
+            None => Ok(Vec::new()),
         }
     }
 
     /// Finds the position of a group's only culprit in one round. For each binary digit, one probe
     /// has the steps whose position has that digit set, so the red probes spell out the position.
-    async fn guess_by_position(&self, group: Range<usize>) -> GateResult<Vec<usize>, B> {
+    async fn guess_by_position(
+        &self,
+        group: Range<usize>,
+        probe: &Probe,
+    ) -> GateResult<Vec<usize>, B> {
         let start = group.start;
         let digits: Vec<usize> = (0..)
             .map(|exponent| 1 << exponent)
@@ -129,31 +142,33 @@ impl<B: GateEffects> Guesser<'_, B> {
         };
         let probes: Vec<_> = digits
             .iter()
-            .map(|&digit| self.is_red(having(digit).collect()))
+            .map(|&digit| self.failure(having(digit).collect(), probe))
             .collect();
-        // The group's own result is usually known. If it was only assumed, it is checked here.
-        let (is_group_red, are_red) =
-            futures::try_join!(self.is_red(group.clone().collect()), try_join_all(probes))?;
-        let red_digits = digits.iter().zip(are_red).filter(|(_, is_red)| *is_red);
+        let failures = try_join_all(probes).await?;
+        let red_digits = digits.iter().zip(failures).filter(|(_, red)| red.is_some());
         let step = start + red_digits.map(|(digit, _)| digit).sum::<usize>();
-        Ok(Vec::from_iter(
-            (is_group_red && group.contains(&step)).then_some(step),
-        ))
+        Ok(Vec::from_iter(group.contains(&step).then_some(step)))
     }
 
-    /// Probes these steps with the steps that they need. Changes that cannot be merged without the
-    /// other packages give no hint.
-    async fn is_red(&self, steps: Vec<usize>) -> GateResult<bool, B> {
+    /// Probes these steps with the steps that they need. If that is red, returns the probe for
+    /// looking closer, which leaves out any single tests that have passed. Changes that cannot be
+    /// merged without the other packages give no hint.
+    async fn failure(&self, steps: Vec<usize>, probe: &Probe) -> GateResult<Option<Probe>, B> {
         let packages = self.steps.with_ancestors(steps);
-        let evidence = self.gate.probe(self.probe, &packages, Sample::First).await;
-        self.probed
-            .lock()
-            .expect("no holder panics")
-            .insert(packages);
-        match evidence {
-            Ok(evidence) => Ok(evidence.is_worse()),
-            Err(Interruption::Conflict(_)) => Ok(false),
-            Err(error) => Err(error),
+        let evidence = match self.gate.probe(probe, &packages, Sample::First).await {
+            Err(Interruption::Conflict(_)) => return Ok(None),
+            evidence => evidence?,
+        };
+        if probe.only == self.probe.only || evidence.only.is_empty() {
+            let mut probed = self.probed.lock().expect("no holder panics");
+            probed.insert(packages);
         }
+        Ok(evidence.is_worse().then(|| Probe {
+            check: probe.check.clone(),
+            only: match evidence.only[..] {
+                [] => probe.only.clone(),
+                _ => evidence.tests_to_repeat(),
+            },
+        }))
     }
 }
