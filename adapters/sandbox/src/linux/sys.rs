@@ -53,6 +53,12 @@ pub fn return_freed_memory() {
         const LARGE_BYTES: libc::c_int = 128 << 10;
         // SAFETY: `mallopt` takes two integers, and affects only later allocations.
         unsafe { libc::mallopt(libc::M_MMAP_THRESHOLD, LARGE_BYTES) };
+        // Each thread's own heap reserves 64 MiB of address space, which `ulimit -v` counts.
+        let address_space = rustix::process::getrlimit(rustix::process::Resource::As);
+        if address_space.current.is_some() {
+            // SAFETY: as above.
+            unsafe { libc::mallopt(libc::M_ARENA_MAX, 1) };
+        }
     }
 }
 
