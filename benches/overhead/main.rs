@@ -16,6 +16,7 @@ mod commands;
 mod daemon;
 mod gateway;
 mod measure;
+mod merge_gate;
 mod plans;
 mod project;
 mod runs;
@@ -25,7 +26,7 @@ use clap::Parser;
 use crate::plans::Shape;
 use crate::runs::CacheState;
 
-const CASES: [(&str, fn()); 14] = [
+const CASES: [(&str, fn()); 15] = [
     ("cold-200", || runs::versus_script(200, CacheState::Cold)),
     ("cold-4000", || runs::versus_script(4_000, CacheState::Cold)),
     ("script-warm-40000", || {
@@ -39,6 +40,7 @@ const CASES: [(&str, fn()); 14] = [
     ("fan", || runs::scaling(Shape::Fan)),
     ("layers", || runs::scaling(Shape::Layers)),
     ("dense", || runs::scaling(Shape::Dense)),
+    ("culprits", merge_gate::suite_lengths),
     ("admission", commands::plan_validation),
     ("everyday", commands::everyday),
     ("large-repository", commands::large_repository),
