@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Agent, Digest};
+use crate::{Agent, Digest, Usd};
 
 /// A conversation that an agent CLI or an ACP agent kept in its own files.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -16,6 +16,10 @@ pub struct SavedConversation {
     /// A digest of each section of the whole prompt, as it was at the conversation's latest launch.
     /// The agent has been told these sections, so they are not sent again.
     pub sections: Vec<Digest>,
+    /// What the agent has said that the whole session cost, if it reports a running total. That
+    /// much has been charged already.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub charged: Usd,
 }
 
 impl Agent {

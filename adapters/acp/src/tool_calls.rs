@@ -53,7 +53,9 @@ impl ToolCalls {
         let input = fields.raw_input.unwrap_or_default();
         // An agent may announce a call while the model is still writing the call's arguments.
         let awaits_arguments = status == ToolCallStatus::Pending
-            && input.as_object().is_some_and(|input| input.is_empty());
+            && input.is_object()
+            && main_argument(&input).is_none()
+            && is_bare_name(&call.title);
         if !call.is_reported && !awaits_arguments {
             call.is_reported = true;
             updates.push(AcpUpdate::Entry(TranscriptEntry::ToolCall {
@@ -84,12 +86,20 @@ fn describe(call: &OpenCall, input: &Value) -> String {
         "" => &call.tool,
         title => title,
     };
-    match MAIN_ARGUMENTS.iter().find_map(|name| input[name].as_str()) {
-        Some(argument) if !title.contains(' ') && title != argument => {
+    match main_argument(input) {
+        Some(argument) if is_bare_name(title) && title != argument => {
             format!("{title} {argument}")
         }
         _ => title.to_owned(),
     }
+}
+
+fn main_argument(input: &Value) -> Option<&str> {
+    MAIN_ARGUMENTS.iter().find_map(|name| input[name].as_str())
+}
+
+fn is_bare_name(title: &str) -> bool {
+    !title.contains(' ')
 }
 
 fn shortened(text: &str) -> String {

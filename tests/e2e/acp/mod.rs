@@ -111,7 +111,7 @@ write("a.txt", "hello")
 say({
     "worker": "Done.",
     "planner": '```toml\npackages = [{ id = "p", task = "Greet", writes = ["a.txt"] }]\n```',
-    "manager": 'call = ["p"]' if "20 turns left" in prompt else "",
+    "manager": 'call = ["p"]' if "20 turns left" in prompt else "```toml\n```",
     "reviewer": "VERDICT: accept",
     "judge": "VERDICT: accept",
 }[role])
@@ -211,6 +211,59 @@ fn an_interrupted_agent_is_asked_to_cancel_and_is_stopped_if_it_does_not() {
         run.wait().exits(130);
         assert!(full_log_has(&project, expected), "{}", full_log(&project));
         project.assert_nothing_is_left();
+    }
+}
+
+#[test]
+fn a_second_attempt_continues_the_session_and_is_charged_only_for_what_it_adds() {
+    for (forget, prompts) in [("", "2"), ("yes", "1")] {
+        let project = project();
+        // With `forget`, the agent's files lack the session, so it refuses to load it.
+        let code = format!(
+            "update('usage_update', used=1, size=9, cost=dict(amount=len(history), currency='USD')); \
+             is_last = env['ROPEWALK_ATTEMPT'] == '2'; \
+             write('a.txt', 'hello ' * is_last + str(len(history))); \
+             write('prompt.txt', prompt); \
+             '{forget}' and os.rename(SESSIONS + '/' + session, SESSIONS + '/lost')"
+        );
+        let plan = ONE_PACKAGE.replace(
+            r#"["a.txt"]"#,
+            r#"["a.txt", "prompt.txt"], checks = ["greets"]"#,
+        );
+        let run = project
+            .run(&format!("{}{plan}", agent("coder", &code)))
+            .exits(0);
+        let commit = &run.json()["commit"];
+        assert_eq!(project.file_at(commit, "a.txt"), format!("hello {prompts}"));
+        let has_task = project
+            .file_at(commit, "prompt.txt")
+            .contains("Write a greeting");
+        assert_eq!(has_task, prompts == "1");
+        assert_eq!(run.json()["cost"]["usd_micros"], 2_000_000);
+        assert!(!full_log(&project).contains("This is a replay"));
+    }
+}
+
+#[test]
+fn a_message_cancels_the_turn_and_an_agent_that_ignores_that_fails_its_attempt() {
+    for (wait, exit) in [("wait_for_cancel()", 0), ("time.sleep(999)", 1)] {
+        let project = project();
+        let code = format!(
+            "write('a.txt', 'hello %d' % len(history)); \
+             reason = 'end_turn' if 'Use tabs' in prompt else {wait}"
+        );
+        let agent = agent("coder", &code);
+        let run = project.start(&format!("limits.attempts = 1\n{agent}{ONE_PACKAGE}"));
+        wait_until("the edit", || full_log_has(&project, "tool: Write a.txt"));
+        project
+            .ropewalk(&["tell", "--package", "p", "Use tabs"])
+            .exits(0);
+        let run = run.wait().exits(exit);
+        if exit == 0 {
+            assert_eq!(project.file_at(&run.json()["commit"], "a.txt"), "hello 2");
+        } else {
+            run.prints("it ignored `session/cancel`");
+        }
     }
 }
 

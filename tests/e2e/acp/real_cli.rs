@@ -4,12 +4,12 @@
 //! `ROPEWALK_TEST_CLIS` names the directory in which npm has installed the agents.
 
 use ropewalk_scripted_provider::{
-    BilledTokens, FINAL_REPLY, Request, ScriptStep, ScriptedProvider,
+    BilledTokens, FINAL_REPLY, Request, ScriptStep, ScriptedProvider, StreamLatch,
 };
 use serde_json::json;
 
 use crate::gateway::{KEY, assert_cost_matches_provider};
-use crate::harness::{PATH, Project, can_run};
+use crate::harness::{PATH, Project, can_run, wait_until};
 
 const MANUAL: &str = include_str!("../../../docs/acp.md");
 
@@ -65,7 +65,7 @@ fn next_step(name: &str, request: &Request) -> ScriptStep {
     } else if body.contains("You are the judge") {
         "It is raised.\nVERDICT: accept"
     } else if request.tool_results() == 0 {
-        return shell(name, "sed -i s/1/3/ value.txt");
+        return shell(name, "echo 3 | tee value.txt");
     } else {
         FINAL_REPLY
     };
@@ -82,8 +82,70 @@ fn plans_works_and_judges(name: &'static str) {
     assert_cost_matches_provider(&run, &upstream);
     assert_eq!(project.events_of_kind("judge_ruled").len(), 1);
     assert_eq!(project.files_at(&run.json()["commit"]), ["value.txt"]);
-    project.ropewalk(&["log"]).prints("sed -i s/1/3/ value.txt");
+    project
+        .ropewalk(&["doctor", "--agents"])
+        .exits(0)
+        .prints("answered");
+    project.ropewalk(&["log"]).prints("echo 3 | tee value.txt");
     project.assert_nothing_is_left();
+}
+
+/// The model's second reply never ends, so the turn has to be cancelled. The next launch must load
+/// the session, and so send the model the first tool call again.
+fn is_cancelled_and_continues_its_session(name: &'static str) {
+    let Some(project) = project(name) else { return };
+    let latch = StreamLatch::default();
+    let stalled = latch.clone();
+    let is_continued = |request: &Request| request.body.to_string().contains("Make it three");
+    let upstream = ScriptedProvider::start_with(BilledTokens::default(), move |request| {
+        let has_tools = request.body["tools"]
+            .as_array()
+            .is_some_and(|tools| !tools.is_empty());
+        let has_called_twice = request.body.to_string().contains("echo 3");
+        match (is_continued(request), request.tool_results()) {
+            _ if !has_tools || has_called_twice => ScriptStep::Text(FINAL_REPLY.into()),
+            (true, _) => shell(name, "echo 3 | tee value.txt"),
+            (false, 0) => shell(name, "echo 2 | tee value.txt"),
+            (false, _) => ScriptStep::Stall(stalled.clone()),
+        }
+    });
+    configure(&project, name, &upstream);
+    let run = project.start(
+        "goal = 'Raise'\nlimits.attempts = 1
+         packages = [{ id = 'p', task = 'Raise it', writes = ['value.txt'] }]",
+    );
+    wait_until("the second call", || {
+        upstream
+            .requests()
+            .iter()
+            .any(|request| request.tool_results() > 0)
+    });
+    project
+        .ropewalk(&["tell", "--package", "p", "Make it three"])
+        .exits(0);
+    let run = run.wait().exits(0);
+    latch.open();
+    let requests = upstream.requests();
+    let mut continued = requests.iter().filter(|request| is_continued(request));
+    let has_history = continued.any(|request| request.body.to_string().contains("echo 2 | tee"));
+    assert!(has_history, "{}", project.ropewalk(&["log", "--full"]));
+    assert!(!run.stderr.contains("could not continue"), "{run}");
+    project.assert_nothing_is_left();
+}
+
+#[test]
+fn gemini_is_cancelled_and_continues_its_session() {
+    is_cancelled_and_continues_its_session("gemini");
+}
+
+#[test]
+fn opencode_is_cancelled_and_continues_its_session() {
+    is_cancelled_and_continues_its_session("opencode");
+}
+
+#[test]
+fn qwen_is_cancelled_and_continues_its_session() {
+    is_cancelled_and_continues_its_session("qwen");
 }
 
 #[test]

@@ -5,19 +5,22 @@
 mod connection;
 mod output;
 mod probe;
+mod session;
 
 use futures::future::BoxFuture;
-use ropewalk_acp::TurnRequest;
-use ropewalk_topology::{Agent, Plan, Provider};
+use ropewalk_acp::{EarlierSession, TurnRequest};
+use ropewalk_topology::{Agent, AgentOutcome, PathSet, Plan, Provider};
 use ropewalk_worktrees::Worktree;
 
 use self::connection::AgentConnection;
 use self::output::AcpOutput;
+use self::session::SessionState;
 use super::driver::{AgentDriver, AgentResult, Workspace};
 use super::invocation::AgentInvocation;
 use super::probe::ProbeResult;
 use super::process::{self, GatewayPort, Program};
 use super::provider_access;
+use super::saved_conversation::RestoredConversation;
 use crate::error::{Abort, Error};
 use crate::scratch_worktrees::ScratchWorktrees;
 
@@ -47,18 +50,17 @@ impl AgentDriver for AcpAgent<'_> {
     ) -> BoxFuture<'a, Result<AgentResult, Abort>> {
         Box::pin(async move {
             let worktree = workspace.into_worktree()?;
-            let mut program = self.program(&invocation.context.plan());
-            let mut gateway = None;
-            if let Some(access) = provider_access::resolve(self.agent)? {
-                let port = GatewayPort::open(&invocation, access).await?;
-                program.env.extend(port.session.variables(port.number()));
-                gateway = Some(port);
+            if let Some(restored) = invocation.restore_conversation(worktree).await? {
+                let (result, has_replied) =
+                    self.run_once(&invocation, worktree, Some(restored)).await?;
+                let has_failed = matches!(result.outcome, AgentOutcome::NoResult(_));
+                if has_replied || !has_failed || invocation.stop_reason(None).is_some() {
+                    return Ok(result);
+                }
+                // The saved session may be what the agent failed on.
+                invocation.report_fresh_start(result.outcome)?;
             }
-            let request = self.turn_request(worktree, invocation.prompt);
-            let (connection, stdin) = AgentConnection::open(request)?;
-            program.stdin = Some(stdin);
-            let output = AcpOutput::new(self, &invocation, connection);
-            Ok(process::run(&invocation, worktree, program, gateway, output).await?)
+            Ok(self.run_once(&invocation, worktree, None).await?.0)
         })
     }
 
@@ -69,9 +71,45 @@ impl AgentDriver for AcpAgent<'_> {
     ) -> BoxFuture<'a, Result<ProbeResult, Error>> {
         Box::pin(self.probe_one_turn(plan, scratch))
     }
+
+    /// The protocol does not say where an agent keeps its sessions.
+    fn conversation_files(&self, _id: &str) -> Option<PathSet> {
+        PathSet::parse(["**"]).ok()
+    }
 }
 
 impl AcpAgent<'_> {
+    /// Runs the program for one turn. Also returns whether the model replied in that turn.
+    async fn run_once(
+        &self,
+        invocation: &AgentInvocation<'_>,
+        worktree: &Worktree,
+        restored: Option<RestoredConversation>,
+    ) -> Result<(AgentResult, bool), Error> {
+        let mut program = self.program(&invocation.context.plan());
+        let mut request = self.turn_request(worktree, invocation.prompt);
+        let charged = restored.as_ref().map(|restored| restored.charged);
+        if let Some(RestoredConversation {
+            id, prompt, files, ..
+        }) = restored
+        {
+            request.earlier = Some(EarlierSession { id, prompt });
+            program.home_files = files;
+        }
+        let mut gateway = None;
+        if let Some(access) = provider_access::resolve(self.agent)? {
+            let port = GatewayPort::open(invocation, access).await?;
+            program.env.extend(port.session.variables(port.number()));
+            gateway = Some(port);
+        }
+        let (connection, stdin) = AgentConnection::open(request)?;
+        program.stdin = Some(stdin);
+        let mut session = SessionState::new(invocation, worktree, charged);
+        let output = AcpOutput::new(self, invocation, connection, &mut session);
+        let result = process::run(invocation, worktree, program, gateway, output).await?;
+        Ok((result, session.has_replied()))
+    }
+
     fn program(&self, plan: &Plan) -> Program {
         let model = self.agent.model.clone();
         Program {

@@ -1,12 +1,13 @@
-//! Follows one turn of a running agent: its transcript, its cost, its deadlines and its outcome.
+//! Follows one turn of a running agent: its transcript, its deadlines and its outcome.
 
 use std::time::{Duration, Instant};
 
 use ropewalk_acp::{AcpError, AcpUpdate};
-use ropewalk_topology::{AgentOutcome, Cost, Event, Exit, TranscriptEntry, Usd, text};
+use ropewalk_topology::{AgentOutcome, Exit, TranscriptEntry, Usd, text};
 use ropewalk_worktrees::OutputStream;
 
 use super::connection::AgentConnection;
+use super::session::SessionState;
 use super::{AcpAgent, MAX_ERROR_CHARS};
 use crate::agents::invocation::AgentInvocation;
 use crate::agents::process::{NextStep, OutputHandler};
@@ -20,10 +21,8 @@ const SETUP_TIMEOUT: Duration = Duration::from_secs(120);
 const CANCEL_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long the program may take to save its session and exit, once its turn has ended.
 const EXIT_GRACE: Duration = Duration::from_secs(2);
-/// The cost that the agent reports becomes an event at most this often.
-const COST_INTERVAL: Duration = Duration::from_millis(500);
 
-pub(super) struct AcpOutput<'a> {
+pub(super) struct AcpOutput<'a, 's> {
     driver: &'a AcpAgent<'a>,
     invocation: &'a AgentInvocation<'a>,
     connection: AgentConnection,
@@ -35,18 +34,15 @@ pub(super) struct AcpOutput<'a> {
     cancelled_for: Option<AgentOutcome>,
     /// Which deadline the agent has missed, as the cause of a failure.
     missed_deadline: Option<String>,
-    /// What the agent says that its session has cost.
-    reported_cost: Usd,
-    /// The part of `reported_cost` that is in the log.
-    recorded_cost: Usd,
-    next_cost_event: Instant,
+    session: &'a mut SessionState<'s>,
 }
 
-impl<'a> AcpOutput<'a> {
+impl<'a, 's> AcpOutput<'a, 's> {
     pub fn new(
         driver: &'a AcpAgent<'a>,
         invocation: &'a AgentInvocation<'a>,
         connection: AgentConnection,
+        session: &'a mut SessionState<'s>,
     ) -> Self {
         Self {
             driver,
@@ -56,17 +52,28 @@ impl<'a> AcpOutput<'a> {
             result: None,
             cancelled_for: None,
             missed_deadline: None,
-            reported_cost: Usd::ZERO,
-            recorded_cost: Usd::ZERO,
-            next_cost_event: Instant::now(),
+            session,
         }
     }
 
     fn apply(&mut self, updates: Vec<AcpUpdate>) {
         let transcript = &self.invocation.transcript;
         for update in updates {
+            if matches!(
+                update,
+                AcpUpdate::MessageChunk(_)
+                    | AcpUpdate::ThoughtChunk(_)
+                    | AcpUpdate::Entry(_)
+                    | AcpUpdate::Ended(Ok(_))
+            ) {
+                self.session.on_reply();
+            }
             match update {
-                AcpUpdate::SessionOpened { .. } => {}
+                AcpUpdate::SessionOpened {
+                    id,
+                    is_resumed,
+                    can_be_resumed,
+                } => self.session.on_opened(id, is_resumed, can_be_resumed),
                 AcpUpdate::PromptSent => self.deadline = None,
                 AcpUpdate::ModelNotOffered => {
                     if let Some(warning) = self.driver.unused_model_warning() {
@@ -84,7 +91,7 @@ impl<'a> AcpOutput<'a> {
                 AcpUpdate::SessionCost(_) if self.driver.agent.route.is_some() => {}
                 AcpUpdate::SessionCost(dollars) => {
                     let cost = Usd::from_dollars(dollars).unwrap_or_default();
-                    self.reported_cost = self.reported_cost.max(cost);
+                    self.session.on_cost(cost);
                 }
                 AcpUpdate::Ended(result) => {
                     let grace = match result {
@@ -102,21 +109,8 @@ impl<'a> AcpOutput<'a> {
         let AgentInvocation { context, role, .. } = self.invocation;
         if !context.journal.read(|run| run.notices().contains(&text)) {
             // This fails only if the run has finished, and then nobody would read the notice.
-            _ = context.journal.record(role, Event::NoticeGiven { text });
+            _ = context.journal.record_notice(role, text);
         }
-    }
-
-    fn record_cost(&mut self) -> Result<(), Error> {
-        let usd = self.reported_cost.saturating_sub(self.recorded_cost);
-        if usd == Usd::ZERO {
-            return Ok(());
-        }
-        self.recorded_cost = self.reported_cost;
-        self.next_cost_event = Instant::now() + COST_INTERVAL;
-        // The protocol reports no token counts.
-        let cost = Cost { usd, ..Cost::ZERO };
-        let AgentInvocation { context, role, .. } = self.invocation;
-        context.journal.record(role, Event::CostReported { cost })
     }
 
     /// Describes the deadline that has just passed, unless it was only the time to exit.
@@ -142,8 +136,8 @@ impl<'a> AcpOutput<'a> {
         AgentOutcome::NoResult(text::first_line(&redacted, MAX_ERROR_CHARS))
     }
 
-    /// An agent that ignored the cancellation fails its attempt, unless the launch would have
-    /// ended the attempt or the whole run anyway. The cause is then only reported.
+    /// An agent that ignored the cancellation fails its attempt. If its attempt, its package or the
+    /// run was being stopped anyway, that stays the outcome and the cause is only reported.
     fn outcome_of_cancelled(&self, reason: AgentOutcome) -> AgentOutcome {
         let Some(cause) = &self.missed_deadline else {
             return reason;
@@ -156,9 +150,12 @@ impl<'a> AcpOutput<'a> {
             AgentOutcome::Withdrawn
             | AgentOutcome::Interrupted
             | AgentOutcome::OutOfBudget
+            | AgentOutcome::Stopped(_)
             | AgentOutcome::Failed(_) => {
                 let role = self.invocation.role;
-                self.give_notice_once(format!("the agent of {role} failed: {cause}"));
+                self.give_notice_once(format!(
+                    "the agent of {role} did not stop by itself: {cause}"
+                ));
                 reason
             }
             _ => self.failure(cause),
@@ -166,7 +163,7 @@ impl<'a> AcpOutput<'a> {
     }
 }
 
-impl OutputHandler for AcpOutput<'_> {
+impl OutputHandler for AcpOutput<'_, '_> {
     fn on_output(&mut self, stream: OutputStream, bytes: &[u8]) {
         match stream {
             OutputStream::Stdout => {
@@ -179,8 +176,8 @@ impl OutputHandler for AcpOutput<'_> {
 
     fn run_timers(&mut self, _: Option<Instant>) -> Result<NextStep, Error> {
         let now = Instant::now();
-        if self.next_cost_event <= now {
-            self.record_cost()?;
+        if self.session.cost_deadline().is_some_and(|due| due <= now) {
+            self.session.record_cost()?;
         }
         if self.deadline.is_some_and(|deadline| deadline <= now) {
             self.deadline = None;
@@ -189,8 +186,7 @@ impl OutputHandler for AcpOutput<'_> {
             }
             return Ok(NextStep::StopProgram);
         }
-        let cost_deadline =
-            (self.reported_cost > self.recorded_cost).then_some(self.next_cost_event);
+        let cost_deadline = self.session.cost_deadline();
         let next = self.deadline.into_iter().chain(cost_deadline).min();
         Ok(next.map_or(NextStep::WaitForOutput, NextStep::WaitUntil))
     }
@@ -213,7 +209,7 @@ impl OutputHandler for AcpOutput<'_> {
     ) -> Result<(AgentOutcome, String), Error> {
         let updates = self.connection.finish_output();
         self.apply(updates);
-        self.record_cost()?;
+        self.session.record_cost()?;
         let stop_reason = stop_reason.filter(|_| self.result.is_none());
         if let Some(reason) = self.cancelled_for.take().or(stop_reason) {
             return Ok((self.outcome_of_cancelled(reason), String::new()));

@@ -10,7 +10,9 @@ mod archive;
 use std::fmt::Display;
 use std::path::PathBuf;
 
-use ropewalk_topology::{Agent, Digest, Event, RepoPath, Role, SavedConversation, TranscriptEntry};
+use ropewalk_topology::{
+    Agent, Digest, Event, RepoPath, Role, SavedConversation, TranscriptEntry, Usd,
+};
 use ropewalk_worktrees::Worktree;
 
 use self::archive::{Archive, ArchiveError, MAX_MIB};
@@ -31,6 +33,8 @@ pub(super) struct RestoredConversation {
     pub prompt: String,
     /// The session files, by their paths under the private home directory.
     pub files: Vec<(PathBuf, Vec<u8>)>,
+    /// See [`SavedConversation::charged`].
+    pub charged: Usd,
 }
 
 impl AgentInvocation<'_> {
@@ -66,6 +70,7 @@ impl AgentInvocation<'_> {
             }
             Ok::<_, ArchiveError>(RestoredConversation {
                 id: saved.id.clone(),
+                charged: saved.charged,
                 prompt: self.context.redact(&prompt),
                 files: archive.into_files(&directory).await?,
             })
@@ -91,8 +96,13 @@ impl AgentInvocation<'_> {
     /// Marks the session with this id to be saved when the program has ended. Call this only after
     /// the model has replied in this launch, because until then the files may lack the prompt.
     pub(super) fn note_conversation(&self, worktree: &Worktree, id: &str) {
+        self.note_charged_conversation(worktree, id, Usd::ZERO);
+    }
+
+    /// Like [`Self::note_conversation`], with the value of [`SavedConversation::charged`].
+    pub(super) fn note_charged_conversation(&self, worktree: &Worktree, id: &str, charged: Usd) {
         if let Some(plan) = self.conversation {
-            let json = serde_json::to_vec(&(id, &plan.sections)).unwrap_or_default();
+            let json = serde_json::to_vec(&(id, &plan.sections, charged)).unwrap_or_default();
             worktree.save_note(NOTE, &json);
         }
     }
@@ -106,7 +116,8 @@ pub(super) async fn save(
     agent: &Agent,
     worktree: &Worktree,
 ) -> Result<(), Error> {
-    let Ok((id, sections)) = serde_json::from_slice::<(String, Vec<Digest>)>(&worktree.note(NOTE))
+    let note = worktree.note(NOTE);
+    let Ok((id, sections, charged)) = serde_json::from_slice::<(String, Vec<Digest>, Usd)>(&note)
     else {
         return Ok(());
     };
@@ -141,6 +152,7 @@ pub(super) async fn save(
         id,
         files,
         sections,
+        charged,
     };
     context
         .journal
