@@ -47,7 +47,10 @@ pub fn mount_table(
         let source = match mount_kind {
             MountKind::System => MountSource::System,
             MountKind::ReadOnlyNoSockets => MountSource::ReadOnlyNoSockets,
-            MountKind::Toolchain(variable) => toolchain_source(command, variable),
+            MountKind::Toolchain(variable) => {
+                let (earlier, kept) = toolchain_layers(command, variable);
+                MountSource::Toolchain { earlier, kept }
+            }
         };
         mounts.insert(path, source);
     }
@@ -99,6 +102,7 @@ pub fn mount_table(
         .iter()
         .map(|path| command.worktree_at.join(OsStr::from_bytes(path.as_bytes())));
     MountTable {
+        image: None,
         temporary: OsText::new(&files.temporary.path),
         mounts: mounts
             .into_iter()
@@ -120,7 +124,11 @@ fn mount_source(dir: &SandboxDir) -> MountSource {
     }
 }
 
-fn toolchain_source(command: &SandboxCommand, variable: &str) -> MountSource {
+/// Returns the fields of a [`MountSource::Toolchain`].
+pub fn toolchain_layers(
+    command: &SandboxCommand,
+    variable: &str,
+) -> (Vec<ToolchainDir>, Option<(ToolchainDir, OsText)>) {
     let store = |home: &Path| ToolchainDir {
         home: OsText::new(home),
         inner: OsText::new(toolchain_store(variable)),
@@ -136,7 +144,7 @@ fn toolchain_source(command: &SandboxCommand, variable: &str) -> MountSource {
         )),
         ToolchainWrites::Discarded => None,
     };
-    MountSource::Toolchain { earlier, kept }
+    (earlier, kept)
 }
 
 /// Builds the rules of a command in the Landlock tier.

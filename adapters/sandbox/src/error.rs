@@ -14,6 +14,11 @@ pub enum SandboxError {
     /// The command asked for an overlay in a tier that cannot mount one.
     #[error("the {0} tier cannot mount an overlay")]
     OverlayUnsupported(Isolation),
+    /// An image was asked for in a tier that cannot change a command's root.
+    #[error(
+        "an image needs the namespaces tier, and the isolation in use is {0}: only user namespaces can give a command another root file system"
+    )]
+    ImageUnsupported(Isolation),
     /// A system call failed, in this process or in the helper.
     #[error("the sandbox failed: {0}")]
     Io(#[from] io::Error),
@@ -25,6 +30,9 @@ impl SandboxError {
         match self {
             Self::DiskFull => "free some space; `ropewalk clean` removes kept worktrees",
             Self::OverlayUnsupported(_) => "give the command ordinary directories",
+            Self::ImageUnsupported(_) => {
+                "use `--isolation namespaces`; `ropewalk doctor` says how to enable that tier"
+            }
             Self::Io(_) => "run `ropewalk doctor` to see what this machine supports",
         }
     }
@@ -33,7 +41,7 @@ impl SandboxError {
     pub fn is_disk_full(&self) -> bool {
         match self {
             Self::DiskFull => true,
-            Self::OverlayUnsupported(_) => false,
+            Self::OverlayUnsupported(_) | Self::ImageUnsupported(_) => false,
             Self::Io(error) => error.kind() == io::ErrorKind::StorageFull,
         }
     }

@@ -8,6 +8,7 @@ use std::{fs, io};
 use bstr::ByteSlice;
 
 use crate::command::{Network, SandboxCommand};
+use crate::image::Image;
 use crate::os;
 
 const PASSWORD_FILE: &str = "/etc/passwd";
@@ -21,8 +22,18 @@ pub struct ReplacedFile {
 }
 
 /// Writes the files for one command. `home` is its private home, at the path where it sees that.
-pub fn write(command: &SandboxCommand, user: &User, home: &Path) -> io::Result<Vec<ReplacedFile>> {
-    let users = fs::read(PASSWORD_FILE).unwrap_or_default();
+pub fn write(
+    command: &SandboxCommand,
+    user: &User,
+    home: &Path,
+    image: Option<&Image>,
+) -> io::Result<Vec<ReplacedFile>> {
+    let source = image.map_or(Some(PASSWORD_FILE.into()), |image| {
+        image.on_host(PASSWORD_FILE.as_ref())
+    });
+    let users = source
+        .and_then(|path| fs::read(path).ok())
+        .unwrap_or_default();
     let mut contents = vec![(PASSWORD_FILE, "passwd", with_home(&users, user, home))];
     if command.network == Network::Granted {
         // `use-vc` makes the C library and Go ask over TCP, which the helper can answer in both

@@ -140,12 +140,25 @@ pub enum Confinement {
 /// The file system of one command in the namespace tier.
 #[derive(Serialize, Deserialize)]
 pub struct MountTable {
+    /// What the root consists of. Without an image, it is empty except for the mounts.
+    pub image: Option<ImageLayers>,
     /// The host directory that becomes `/tmp`.
     pub temporary: OsText,
     /// Each mount point and what is mounted on it. A directory comes before the paths inside it.
     pub mounts: Vec<(OsText, MountSource)>,
     /// The paths that are made read-only after everything has been mounted.
     pub protect: Vec<OsText>,
+}
+
+/// The layers of a root file system that comes from an image.
+#[derive(Serialize, Deserialize)]
+pub struct ImageLayers {
+    /// The host directory with the image's files.
+    pub dir: OsText,
+    /// The layers that earlier commands wrote, topmost first. Some of them may not exist.
+    pub earlier: Vec<ToolchainDir>,
+    /// The directory that receives the writes, and the overlay's work directory.
+    pub upper: (ToolchainDir, OsText),
 }
 
 /// What appears at a mount point.

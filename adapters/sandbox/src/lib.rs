@@ -19,6 +19,8 @@ mod etc_files;
 pub mod file_tree;
 mod helper_client;
 mod helper_protocol;
+mod host_program;
+mod image;
 mod network;
 mod path_redirects;
 mod pseudo_terminal;
@@ -45,9 +47,11 @@ pub use command::{
     SandboxCommand, SandboxDir, Shell, ToolchainWrites,
 };
 pub use error::SandboxError;
+pub use image::Image;
 pub use os::{boot_id, current_exe_path, probe, return_freed_memory, run_helper_if_asked};
 pub use pseudo_terminal::PseudoTerminal;
 pub use sandbox::Sandbox;
 pub use shared_loopback::SharedLoopback;
 pub use support::{FeatureCheck, MissingFeature, SandboxSupport};
+pub use symlinks::resolve_in_root;
 pub use trace::{FileTrace, HostFiles, PathAccessKind, UsedFiles};

@@ -23,6 +23,7 @@ use crate::helper_client::run_in_helper;
 use crate::helper_protocol::{
     Confinement, HelperReport, HelperRequest, LandlockRules, OsText, RawTrace, ShellProgram,
 };
+use crate::image::Image;
 use crate::network::Listeners;
 use crate::path_redirects::{RedirectSources, shared_memory_dir};
 use crate::refused_paths::OutputTail;
@@ -30,7 +31,9 @@ use crate::shared_loopback::SharedLoopback;
 use crate::temporary_dir::{SYSTEM_TEMPORARY, TemporaryDir, belongs_to_a_command};
 use crate::trace::FileTrace;
 use crate::visible_paths::{MountKind, VisiblePaths};
-use crate::{confinement, etc_files, os, toolchain_digests, toolchain_discovery, trace_filter};
+use crate::{
+    confinement, etc_files, host_program, os, toolchain_digests, toolchain_discovery, trace_filter,
+};
 
 /// Where the private home is mounted if the user has no home, or if it is inside the worktree.
 const FALLBACK_HOME_AT: &str = "/run/ropewalk/home";
@@ -44,6 +47,8 @@ pub struct Sandbox {
     visible: Arc<VisiblePaths>,
     /// How many CPUs each command may use, if that is limited.
     cpus: Option<NonZeroU32>,
+    /// The root file system of commands, if it is not made of the host's directories.
+    image: Option<Arc<Image>>,
     shared_loopback: Option<SharedLoopback>,
     /// Whether the user is root, and commands are to run as `nobody` instead.
     leaves_root: bool,
@@ -72,9 +77,53 @@ impl Sandbox {
             environment: environment.into(),
             visible: visible.into(),
             cpus: None,
+            image: None,
             shared_loopback: None,
             leaves_root: false,
         }
+    }
+
+    /// Fails unless this tier can run commands in an image.
+    pub fn require_image_support(&self) -> Result<(), SandboxError> {
+        match self.isolation {
+            Isolation::Namespaces => Ok(()),
+            other => Err(SandboxError::ImageUnsupported(other)),
+        }
+    }
+
+    /// Returns a sandbox whose commands see the files and variables of `image`. Of the host's, they
+    /// see only what they are granted.
+    pub fn in_image(mut self, image: Image) -> Result<Self, SandboxError> {
+        self.require_image_support()?;
+        self.visible = Image::visible_paths(&self.environment).into();
+        self.image = Some(image.into());
+        Ok(self)
+    }
+
+    /// Returns the image that commands run in, if they run in one.
+    pub fn image(&self) -> Option<&Image> {
+        self.image.as_deref()
+    }
+
+    /// Lets commands in the image run a program of the host, and returns the words that start it
+    /// there. Returns `None` if there is no image. This blocks while it looks for libraries.
+    ///
+    /// `command` is the program, which may come after its interpreter. `reads` has the other paths
+    /// that it needs, of which none is shown that overlaps a path in `hidden`.
+    pub fn add_host_program(
+        &mut self,
+        command: &[PathBuf],
+        reads: &[PathBuf],
+        hidden: &[PathBuf],
+    ) -> Option<Vec<PathBuf>> {
+        let image = Arc::make_mut(self.image.as_mut()?);
+        Some(host_program::add_to_image(
+            image,
+            command,
+            reads,
+            hidden,
+            &self.environment,
+        ))
     }
 
     /// Creates a loopback for several commands to share, and blocks while it does so. `dir` is a
@@ -116,13 +165,19 @@ impl Sandbox {
     /// Returns a digest that changes when `PATH`, or a variable that selects a toolchain, points
     /// somewhere else.
     pub fn toolchain_selection(&self) -> Digest {
-        toolchain_digests::selection(&self.visible, &self.environment)
+        match &self.image {
+            Some(image) => image.digest,
+            None => toolchain_digests::selection(&self.visible, &self.environment),
+        }
     }
 
     /// Returns a digest that changes with [`Self::toolchain_selection`], and also when a program on
     /// `PATH` or an installed toolchain changes. This blocks while it reads their metadata.
     pub fn installed_toolchains(&self) -> Digest {
-        toolchain_digests::installed(&self.visible, &self.environment)
+        match &self.image {
+            Some(image) => image.digest,
+            None => toolchain_digests::installed(&self.visible, &self.environment),
+        }
     }
 
     /// Returns the path at which a command sees its [`SandboxCommand::exchange`] directory.
@@ -216,7 +271,7 @@ impl Sandbox {
         let home = self.path_inside(command.home.host_path(), self.home_at(command));
         let replaced = match self.isolation {
             Isolation::None => Vec::new(),
-            _ => etc_files::write(command, &self.user(), &home)
+            _ => etc_files::write(command, &self.user(), &home, self.image())
                 .failed_to("write the command's files for /etc")?,
         };
         Ok(CommandFiles {
@@ -247,7 +302,11 @@ impl Sandbox {
         let is_grantable = |real: &Path| {
             let never_shown = hidden.iter().map(PathBuf::as_path);
             let mut never_shown = never_shown.chain(os::KERNEL_DIRS.iter().map(Path::new));
+            // What an image lacks of a system is not for the host to supply.
+            let is_system =
+                self.image.is_some() && os::SYSTEM_DIRS.iter().any(|dir| real.starts_with(dir));
             !visible.covers(real)
+                && !is_system
                 && !belongs_to_a_command(real)
                 && !never_shown.any(|dir| real.starts_with(dir) || dir.starts_with(real))
         };
@@ -351,9 +410,13 @@ impl Sandbox {
                 .chain(&command.variables)
                 .cloned(),
         );
+        let (shell, script) = match &self.image {
+            Some(image) => image.shell_and_script(command),
+            None => (self.shell(command.shell), command.script.clone()),
+        };
         HelperRequest {
-            shell: self.shell(command.shell),
-            script: command.script.clone(),
+            shell,
+            script,
             has_terminal: matches!(command.stdin, CommandInput::Terminal(_)),
             variables: variables
                 .iter()
@@ -380,9 +443,14 @@ impl Sandbox {
                 .then(|| OsText::new(&files.temporary.path)),
             is_traced: command.is_traced,
             confinement: match self.isolation {
-                Isolation::Namespaces => Confinement::Namespaces(confinement::mount_table(
-                    command, &visible, &hidden, home_at, files,
-                )),
+                Isolation::Namespaces => {
+                    let mut table =
+                        confinement::mount_table(command, &visible, &hidden, home_at, files);
+                    if let Some(image) = &self.image {
+                        image.add_to(&mut table, command, home_at, files);
+                    }
+                    Confinement::Namespaces(table)
+                }
                 Isolation::Landlock => {
                     Confinement::Landlock(self.landlock_rules(command, &visible, &hidden, files))
                 }
@@ -477,7 +545,10 @@ impl Sandbox {
         home_at: &Path,
         temporary_files: &Path,
     ) -> Variables {
-        let mut variables = self.environment.base();
+        let mut variables = match &self.image {
+            Some(image) => image.base_variables(&self.environment),
+            None => self.environment.base(),
+        };
         if command.has_network() {
             variables.extend(self.environment.select(CERTIFICATES));
         }

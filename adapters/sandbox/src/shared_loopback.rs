@@ -57,7 +57,9 @@ impl SharedLoopback {
                     table.rewind().is_ok() && os::listeners_in(table, port).next().is_some()
                 })
             }
-            Implementation::SharedPorts(dir) => os::SharedPorts::new(dir).has_listener(port),
+            Implementation::SharedPorts(dir) => {
+                os::SharedPorts::new(dir).actual_port(port).is_some()
+            }
             Implementation::Host => os::listeners_on(port).next().is_some(),
         }
     }

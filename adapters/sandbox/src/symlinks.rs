@@ -60,3 +60,33 @@ pub fn resolve(path: &Path) -> ResolvedPath {
     }
     resolved
 }
+
+/// Returns the host path that `path` leads to if `root` is taken for `/`. The result is always inside
+/// `root`, and has no symlink below it. It need not exist.
+pub fn resolve_in_root(root: &Path, path: &Path) -> std::io::Result<PathBuf> {
+    let mut resolved = root.to_owned();
+    let mut rest = path.to_owned();
+    let mut links = 0;
+    while links <= MAX_LINKS {
+        let mut names = rest.components();
+        let Some(name) = names.next() else {
+            return Ok(resolved);
+        };
+        let mut after = names.as_path().to_owned();
+        match name {
+            Component::RootDir => root.clone_into(&mut resolved),
+            Component::ParentDir if resolved != root => _ = resolved.pop(),
+            Component::Normal(name) => {
+                resolved.push(name);
+                if let Ok(target) = fs::read_link(&resolved) {
+                    after = target.join(after);
+                    resolved.pop();
+                    links += 1;
+                }
+            }
+            _ => {}
+        }
+        rest = after;
+    }
+    Err(rustix::io::Errno::LOOP.into())
+}

@@ -21,6 +21,7 @@ use super::connections::ConnectionPolicy;
 use super::procfs::{self, Process, path_of};
 use super::redirects::{FollowSymlinks, Redirects};
 use super::seccomp::SYS_FCHMODAT2;
+use super::shared_memory::{self, SharedMemory};
 use super::sockets::{self, ConnectionLog, SocketAddress};
 use super::suspended_call::{Reply, SuspendedCall};
 use super::traced_calls::RENAME_CALLS;
@@ -35,6 +36,7 @@ pub struct SyscallBroker {
     /// The directories in which the command may change attributes and connect to Unix sockets.
     writable: Vec<PathBuf>,
     redirects: Redirects,
+    shared_memory: SharedMemory,
     /// `None` if the command may connect to any IP address.
     pub connections: Option<Arc<ConnectionPolicy>>,
     /// A call that the broker handles never reaches the tracer, so the broker records it here.
@@ -54,6 +56,7 @@ impl SyscallBroker {
             is_in_namespaces: matches!(request.confinement, Confinement::Namespaces(_)),
             writable,
             redirects,
+            shared_memory: SharedMemory::default(),
             connections: is_restricted.then(|| ConnectionPolicy::new(request).into()),
             traced_connections: None,
         })
@@ -96,6 +99,7 @@ impl SyscallBroker {
             libc::SYS_ioctl => terminals::open_subordinate(call),
             number if terminals::OPEN_CALLS.contains(&number) => terminals::open_subordinate(call),
             number if RENAME_CALLS.contains(&number) => directory_rename::rename(call),
+            number if shared_memory::CALLS.contains(&number) => self.shared_memory.decide(call),
             _ => self.change_attribute_or_signal(call),
         }
     }

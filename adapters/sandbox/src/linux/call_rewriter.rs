@@ -181,7 +181,8 @@ impl CallRewriter {
         let mut bytes = read_address(thread, arguments[1], arguments[2])?;
         match (SocketAddress::parse(&bytes), &self.ports) {
             (Some(SocketAddress::Ip(address)), Some(ports)) => {
-                let port = ports.port_to_bind(address.port())?;
+                let socket = format!("/proc/{}/fd/{}", thread.as_raw_pid(), arguments[0] as i32);
+                let port = ports.port_to_bind(address.port(), socket.as_ref())?;
                 if port == address.port() {
                     return Ok(None);
                 }

@@ -17,6 +17,7 @@ use rustix::net::{AddressFamily, SendFlags, SocketType, sockopt};
 
 use super::name_server::{NAME_SERVER, NameServer};
 use super::private_ports::PrivatePorts;
+use super::shared_ports::SharedPorts;
 use super::sockets;
 use super::suspended_call::{Reply, SuspendedCall};
 use crate::helper_protocol::{Confinement, HelperRequest, RefusedConnections, grant_for};
@@ -56,7 +57,7 @@ impl ConnectionPolicy {
                 .collect(),
             proxy: request.proxy,
             listen_addresses: request.listen_addresses.clone(),
-            ports: PrivatePorts::default(),
+            ports: PrivatePorts::new(request.shared_ports.as_deref().map(SharedPorts::new)),
             names: NameServer::default(),
             refused_hosts: Mutex::default(),
             closed_ports: Mutex::default(),
@@ -126,7 +127,8 @@ impl ConnectionPolicy {
 
     fn connect_locally(&self, call: &SuspendedCall, asked: SocketAddr) -> Result<Reply, Errno> {
         let port = asked.port();
-        let real_port = self.ports.real_port(port);
+        let shared_port = self.ports.shared_port(port);
+        let real_port = shared_port.or_else(|| self.ports.real_port(port));
         let canonical = SocketAddr::new(asked.ip().to_canonical(), port);
         let is_granted = real_port.is_none() && self.listen_addresses.contains(&canonical);
         if !self.shares_network {
@@ -136,7 +138,7 @@ impl ConnectionPolicy {
             return Ok(Reply::Proceed);
         }
         if !is_granted {
-            let is_own = sockets::is_own_port(real_port.unwrap_or(port));
+            let is_own = shared_port.is_some() || sockets::is_own_port(real_port.unwrap_or(port));
             self.record_port(port, is_own);
             if !is_own {
                 return Err(Errno::CONNREFUSED);

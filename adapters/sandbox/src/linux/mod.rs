@@ -21,6 +21,7 @@ mod redirects;
 mod registers;
 mod rootfs;
 mod seccomp;
+mod shared_memory;
 mod shared_ports;
 mod socket_tables;
 mod sockets;

@@ -13,7 +13,7 @@ use rustix::mount::{MountFlags, UnmountFlags};
 use super::mounts::{self, NOSUID_NODEV, UpperLayer, attach, read_only, tree_at, tree_of};
 use super::{DEVICES, sys};
 use crate::error::IoContext;
-use crate::helper_protocol::{MountSource, MountTable, OsText, ToolchainDir};
+use crate::helper_protocol::{ImageLayers, MountSource, MountTable, OsText, ToolchainDir};
 
 const DEVICE_LINKS: &[(&str, &str)] = &[
     ("fd", "/proc/self/fd"),
@@ -27,7 +27,7 @@ const DEVICE_LINKS: &[(&str, &str)] = &[
 /// write to.
 pub fn enter(table: &MountTable, memory_bytes: u64) -> io::Result<OwnedFd> {
     mounts::prepare()?;
-    let mut root = RootBuilder::new(&table.temporary, memory_bytes)?;
+    let mut root = RootBuilder::new(&table.temporary, table.image.as_ref(), memory_bytes)?;
     root.add_devices().failed_to("set up /dev")?;
     mount_proc(&root.dir("/proc".as_ref())?)?;
     for (at, source) in &table.mounts {
@@ -48,6 +48,29 @@ pub fn mount_proc(target: &OwnedFd) -> io::Result<()> {
     mounts::mount("proc", target, flags, c"")
 }
 
+/// Opens those of the layers that exist.
+fn open_earlier_layers(earlier: &[ToolchainDir]) -> io::Result<Vec<OwnedFd>> {
+    let mut layers = Vec::new();
+    for ToolchainDir { home, inner } in earlier {
+        let home = mounts::open(home)?;
+        layers.extend(mounts::open_in(
+            &home,
+            inner,
+            OFlags::DIRECTORY,
+            ResolveFlags::NO_SYMLINKS,
+        ));
+    }
+    Ok(layers)
+}
+
+fn create_upper_layer((dir, work): &(ToolchainDir, OsText)) -> io::Result<UpperLayer> {
+    fs::create_dir(&**work)?;
+    Ok(UpperLayer {
+        files: mounts::ensure_dir_in(&mounts::open(&dir.home)?, &dir.inner)?,
+        work: mounts::open(work)?,
+    })
+}
+
 /// A root file system that is being built.
 struct RootBuilder {
     top: OwnedFd,
@@ -60,7 +83,7 @@ struct RootBuilder {
 }
 
 impl RootBuilder {
-    fn new(temporary: &Path, memory_bytes: u64) -> io::Result<Self> {
+    fn new(temporary: &Path, image: Option<&ImageLayers>, memory_bytes: u64) -> io::Result<Self> {
         // Once the temporary directory's mount has been copied, nothing else needs its path, so the
         // staging tmpfs is mounted over it.
         let files = tree_at(temporary)?;
@@ -72,14 +95,32 @@ impl RootBuilder {
         )?;
         let staging = mounts::open(temporary)?;
         let under = mounts::create_dir(&staging, "root".as_ref())?;
-        let top = tree_of(&under)?;
-        attach(&top, &under)?;
-        let root = Self {
+        let mut empty_mounts = Vec::new();
+        let top = if let Some(ImageLayers {
+            dir,
+            earlier,
+            upper,
+        }) = image
+        {
+            let mut lower = open_earlier_layers(earlier)?;
+            lower.push(mounts::open(dir)?);
+            mounts::overlay(&lower, Some(&create_upper_layer(upper)?), &under)
+                .failed_to("mount the image")?;
+            mounts::open(&temporary.join("root"))?
+        } else {
+            let top = tree_of(&under)?;
+            attach(&top, &under)?;
+            empty_mounts.push(top.try_clone()?);
+            top
+        };
+        let mut root = Self {
             top,
             staging,
             staged_count: 0,
-            empty_mounts: Vec::new(),
+            empty_mounts,
         };
+        // An image may have anything in its own `/dev`.
+        root.cover_with_empty("/dev".as_ref())?;
         attach(&files, &root.dir("/tmp".as_ref())?)?;
         Ok(root)
     }
@@ -189,26 +230,10 @@ impl RootBuilder {
         let Ok(installed) = mounts::open(at) else {
             return Ok(());
         };
-        let mut lower = Vec::new();
-        for ToolchainDir { home, inner } in earlier {
-            let home = mounts::open(home)?;
-            lower.extend(mounts::open_in(
-                &home,
-                inner,
-                OFlags::DIRECTORY,
-                ResolveFlags::NO_SYMLINKS,
-            ));
-        }
+        let mut lower = open_earlier_layers(earlier)?;
         lower.push(installed);
         let upper = match kept {
-            Some((ToolchainDir { home, inner }, work)) => {
-                fs::create_dir(&**work)?;
-                let files = mounts::ensure_dir_in(&mounts::open(home)?, inner)?;
-                UpperLayer {
-                    files,
-                    work: mounts::open(work)?,
-                }
-            }
+            Some(kept) => create_upper_layer(kept)?,
             None => UpperLayer {
                 files: self.new_staged_dir()?,
                 work: self.new_staged_dir()?,
@@ -255,13 +280,13 @@ impl RootBuilder {
     }
 
     fn pivot(self) -> io::Result<OwnedFd> {
-        for mount in self.empty_mounts.iter().chain([&self.top]) {
+        for mount in &self.empty_mounts {
             sys::set_read_only(mount.as_fd(), false)?;
         }
         rustix::process::fchdir(&self.top)?;
         rustix::process::pivot_root(".", ".")?;
         rustix::mount::unmount(".", UnmountFlags::DETACH)?;
-        Ok(self.top)
+        Ok(self.staging)
     }
 
     fn new_staged_dir(&mut self) -> io::Result<OwnedFd> {

@@ -215,10 +215,7 @@ fn restrict_file_attributes(filter: &mut Filter) {
 
 /// System V IPC objects and message queues are shared with the user's other processes.
 fn refuse_shared_ipc(filter: &mut Filter) {
-    filter.always(
-        &[libc::SYS_shmget, libc::SYS_shmat, libc::SYS_shmctl],
-        fail(ENOSYS),
-    );
+    filter.always(super::shared_memory::CALLS, NOTIFY_BROKER);
     filter.always(
         &[
             libc::SYS_semget,

@@ -3,6 +3,9 @@
 //!
 //! Each command has a helper of its own, so the helpers keep their records in one directory.
 
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use super::socket_tables;
@@ -17,9 +20,17 @@ impl SharedPorts {
         Self(dir.to_owned())
     }
 
-    /// Returns the ports of the host on which these commands listen for `asked`. A port is left out
-    /// if any other process listens on it, as may happen once a server has ended.
-    pub fn actual_ports(&self, asked: u16) -> Vec<u16> {
+    /// Records that a command asked for the port `asked`, and that its socket with this inode is
+    /// about to be bound to `actual`.
+    pub fn record(&self, asked: u16, actual: u16, inode: u64) -> io::Result<()> {
+        let dir = self.0.join(asked.to_string());
+        fs::create_dir_all(&dir)?;
+        File::create(dir.join(format!("{actual}-{inode}"))).map(drop)
+    }
+
+    /// Returns the port of the host on which one of the commands listens for `asked`. A port does
+    /// not count if any other process listens on it, as may happen once a server has ended.
+    pub fn actual_port(&self, asked: u16) -> Option<u16> {
         let dir = self.0.join(asked.to_string());
         let port_of = |record: PathBuf| {
             record
@@ -30,19 +41,11 @@ impl SharedPorts {
                 .parse()
                 .ok()
         };
-        let mut ports: Vec<u16> = children(&dir).filter_map(port_of).collect();
-        ports.sort_unstable();
-        ports.dedup();
-        ports.retain(|&port| {
+        let ports: BTreeSet<u16> = children(&dir).filter_map(port_of).collect();
+        ports.into_iter().find(|&port| {
             let mut inodes = socket_tables::listeners_on(port).peekable();
             inodes.peek().is_some()
                 && inodes.all(|inode| dir.join(format!("{port}-{inode}")).exists())
-        });
-        ports
-    }
-
-    /// Whether one of the commands listens on what it knows as the port `asked`.
-    pub fn has_listener(&self, asked: u16) -> bool {
-        !self.actual_ports(asked).is_empty()
+        })
     }
 }

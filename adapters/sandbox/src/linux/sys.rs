@@ -432,3 +432,34 @@ pub fn read_path(thread: Pid, pointer: u64) -> io::Result<PathBuf> {
     }
     Err(Errno::NAMETOOLONG.into())
 }
+
+/// A System V shared memory segment, which the kernel removes once this value has been dropped and
+/// no process has the segment attached. It therefore cannot outlast a helper that is killed.
+pub struct SharedSegment {
+    pub id: i32,
+    /// Where this process has attached the segment, only to keep it alive.
+    address: usize,
+}
+
+impl SharedSegment {
+    pub fn create(bytes: usize) -> io::Result<Self> {
+        // SAFETY: the kernel chooses an unused address for the segment, and nothing reads from it.
+        unsafe {
+            let id = checked(libc::shmget(libc::IPC_PRIVATE, bytes, 0o600))? as i32;
+            let address = checked(libc::shmat(id, std::ptr::null(), libc::SHM_RDONLY) as c_long);
+            // Linux still lets processes attach a segment that is marked for removal.
+            libc::shmctl(id, libc::IPC_RMID, std::ptr::null_mut());
+            Ok(Self {
+                id,
+                address: address? as usize,
+            })
+        }
+    }
+}
+
+impl Drop for SharedSegment {
+    fn drop(&mut self) {
+        // SAFETY: `create` attached the segment at this address, and nothing refers to it.
+        unsafe { libc::shmdt(self.address as *const libc::c_void) };
+    }
+}
