@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use ropewalk_git::{CapturedChange, MergeOutcome, Repository};
 use ropewalk_store::Store;
-use ropewalk_topology::{Change, CommitId, Exit, PackageId, Run, RunId, text};
+use ropewalk_topology::{Change, CommitId, Exit, Item, PackageId, Run, RunId, text};
 use ropewalk_worktrees::{
     CommandInput, OutputStream, Sandbox, Shell, Worktree, WorktreeCommand, WorktreeError, Worktrees,
 };
@@ -113,6 +113,8 @@ impl<'a> PackageShell<'a> {
         let plan = self.run.plan();
         let agent = plan.agent_of(&plan.packages[self.package]);
         env.push(("ROPEWALK_PACKAGE".to_owned(), self.package.to_string()));
+        let item = plan.packages[self.package].item.as_ref();
+        env.extend(item.map(|item| Item::variable(&item.path)));
         let services =
             self.worktrees
                 .start_services(&self.worktree, &self.files, &agent.services, stop);

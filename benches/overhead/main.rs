@@ -26,7 +26,7 @@ use clap::Parser;
 use crate::plans::Shape;
 use crate::runs::CacheState;
 
-const CASES: [(&str, fn()); 15] = [
+const CASES: [(&str, fn()); 16] = [
     ("cold-200", || runs::versus_script(200, CacheState::Cold)),
     ("cold-4000", || runs::versus_script(4_000, CacheState::Cold)),
     ("script-warm-40000", || {
@@ -41,6 +41,7 @@ const CASES: [(&str, fn()); 15] = [
     ("layers", || runs::scaling(Shape::Layers)),
     ("dense", || runs::scaling(Shape::Dense)),
     ("culprits", merge_gate::suite_lengths),
+    ("migration", runs::migration),
     ("admission", commands::plan_validation),
     ("everyday", commands::everyday),
     ("large-repository", commands::large_repository),

@@ -5,7 +5,7 @@ use std::fs;
 use tempfile::TempDir;
 
 use crate::measure;
-use crate::plans::{CHECK, JOBS, Package, Shape, plan};
+use crate::plans::{CHECK, JOBS, Package, Shape, plan, plan_from_tables};
 use crate::project::{Project, file_path};
 
 const ROUNDS: [usize; 3] = [1, 2, 3];
@@ -99,5 +99,29 @@ pub fn scaling(shape: Shape) {
         peaks_mb.push(large.peak_mb);
     }
     measure::compare(["1,000 packages", "100 packages"], &seconds);
+    measure::print("the supervisor's peak memory at 1,000", "MB", peaks_mb);
+}
+
+/// Compares a migration of 1,000 files with one of 100 in the same repository. Each item has a
+/// check of its own, which runs twice. A ratio of ten means linear scaling.
+pub fn migration() {
+    let project = Project::new(1_000);
+    let run = |pattern: &str, round: usize| {
+        project.run(&plan_from_tables([format!(
+            "each = ['{pattern}']\n\
+             command = 'echo round {round} >> \"$ROPEWALK_ITEM\"'\n\
+             check = 'grep -qx \"round {round}\" \"$ROPEWALK_ITEM\"'"
+        )]))
+    };
+    run(&file_path(0), 0);
+    let mut seconds = Vec::new();
+    let mut peaks_mb = Vec::new();
+    for round in ROUNDS {
+        let large = run("**/*.txt", round);
+        let small = run("part0/folder{0,1,2,3,4}", round);
+        seconds.push([large.seconds, small.seconds]);
+        peaks_mb.push(large.peak_mb);
+    }
+    measure::compare(["1,000 items", "100 items"], &seconds);
     measure::print("the supervisor's peak memory at 1,000", "MB", peaks_mb);
 }

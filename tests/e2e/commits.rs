@@ -38,7 +38,9 @@ fn project_with_ssh_key() -> Option<Project> {
 #[test]
 fn the_subject_is_the_plans_or_the_agents_or_a_short_default() {
     let project = Project::new(&[]).with_env("API_TOKEN", "a-value-that-must-stay-secret");
-    project.sh("git -c user.name=U -c user.email=u@example.com commit -q --allow-empty -m 'feat(x): earlier'");
+    project.sh("git config user.name U; git config user.email u@example.com
+        git switch -qc topic; git commit -q --allow-empty -m 'feat(x): earlier'
+        git switch -q main; git merge -q --no-ff topic");
     let long_task =
         "Write the file with all the care that such a very important file deserves from you";
     let run = project.run(&format!(
@@ -56,7 +58,9 @@ fn the_subject_is_the_plans_or_the_agents_or_a_short_default() {
         [[packages]]
         id = "proposed"
         writes = ["b"]
-        command = 'grep -q "feat(x): earlie[r]" && touch b && echo "COMMIT: feat(b): use $API_TOKEN"'
+        command = """
+            grep -q 'feat(x): earlie[r]' && touch b && echo "COMMIT: feat(b): use $API_TOKEN"
+        """
 
         [[packages]]
         id = "short"
@@ -187,4 +191,23 @@ fn a_signed_commit_that_is_in_the_log_is_not_signed_again() {
     let report = project.ropewalk(&["resume", "--json"]).exits(0).json();
     assert_eq!(report["commit"], signed["commit"]);
     assert_eq!(log(&project, &report, "%G?"), ["G", "G"]);
+}
+
+#[test]
+fn a_revision_signs_only_its_own_commit_and_does_not_repeat_the_plans_message() {
+    let Some(project) = project_with_ssh_key() else {
+        return;
+    };
+    let plan = TWO_PACKAGES.replace(r#""touch a""#, r#""echo a >> a", message = "feat: a""#);
+    let first = project.run(&plan).exits(0).json();
+    let revise = ["revise", "--package", "a", "Say it twice.", "--json"];
+    let revised = project.ropewalk(&revise).exits(0).json();
+    let commits = log(&project, &revised, "%G? %s");
+    assert_eq!(commits, ["G feat: a", "G Update b", "G Say it twice"]);
+    assert_eq!(log(&project, &revised, "%H")[1], first["commit"]);
+
+    project.sh("git commit -q --allow-empty -m Moved");
+    let rebased = project.ropewalk(&["rebase", "--json"]).exits(0).json();
+    let commits = log(&project, &rebased, "%G? %s");
+    assert_eq!(commits[..2], ["G feat: a", "G Update b"]);
 }

@@ -14,7 +14,8 @@ const PORT: &str = r#"
     each = ["src/*.py"]
     containing = '^old\b'
     task = "Port {path}"
-    check = 'if grep -q hard "$ROPEWALK_ITEM"; then echo "$ROPEWALK_ITEM:1: error: hard"; exit 1; fi'
+    check = '''
+        if grep -q hard "$ROPEWALK_ITEM"; then echo "$ROPEWALK_ITEM:1: error: hard"; exit 1; fi'''
     command = '''
         echo '{"usd": 0.25}' >> "$ROPEWALK_USAGE"
         if grep -q refuse "$ROPEWALK_ITEM"; then echo "cannot parse $ROPEWALK_ITEM"; exit 3; fi
@@ -280,4 +281,13 @@ fn mistakes_are_refused_before_anything_runs() {
     let spliced = project.write_plan(&plain.replace("'touch p'", "'rm {path}', each = ['**']"));
     let warned = project.ropewalk(&["check", spliced]).exits(0);
     warned.prints("never filled in");
+}
+
+#[test]
+fn an_optional_item_that_breaks_a_check_of_the_project_is_found_and_dropped() {
+    let project = project_with(6, |number| if number == 4 { "old b\n" } else { "old\n" });
+    let plan = format!("{PORT}optional = true\n[checks.all]\nrun = '! grep -r \"new b\" src'");
+    let report = project.run(&plan).exits(0).json();
+    assert_eq!(report["dropped"], json!(["port:src:m04.py"]));
+    assert_eq!(changed_files(&project, &report["commit"]).len(), 5);
 }

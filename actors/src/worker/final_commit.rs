@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use ropewalk_topology::{AgentOutcome, Attempt, CaptureResult, Change, prompts};
+use ropewalk_topology::{AgentOutcome, Attempt, CaptureResult, Change, PackagePhase, prompts};
 
 use super::action_executor::PackageSession;
 use super::attempt::Launch;
 use crate::agents::AgentResult;
 use crate::error::{Abort, Error};
 
-/// How many subjects an agent is shown as examples of the repository's style.
-const EXAMPLE_SUBJECTS: usize = 8;
+/// How many commits are read for examples of the repository's style.
+const EXAMPLE_COMMITS: usize = 12;
 
 impl PackageSession {
     /// Returns the section of the prompt that asks the agent for a commit subject. It is empty if
@@ -22,7 +22,7 @@ impl PackageSession {
         let base = self.context.base.commit.clone();
         let recent = self
             .context
-            .git(move |git| git.recent_subjects(&base, EXAMPLE_SUBJECTS));
+            .git(move |git| git.recent_subjects(&base, EXAMPLE_COMMITS));
         Ok(prompts::subject_request(&recent.await?))
     }
 
@@ -62,15 +62,31 @@ impl PackageSession {
         answer: &str,
     ) -> Result<Arc<Change>, Error> {
         let context = &self.context;
-        let answer = context.redact(answer);
+        // An agent that only corrects its earlier edits often does not repeat its proposal.
+        let answer = context.redact(&format!("{}\n{answer}", self.answer_to_kept_edits()));
         let message =
             self.read(|run| run.final_commit_message(&self.package, &answer, &change.paths));
-        let (files, start) = (change.snapshot.commit.clone(), change.start.clone());
+        let files = change.snapshot.commit.clone();
+        let start = change.start.clone();
         let time = context.commit_time;
         let commit = context.git(move |git| git.commit_files_of(&files, &start, &message, time));
         Arc::make_mut(&mut change).snapshot = commit.await?;
         let name = self.launch_name(Launch::Current);
         context.journal.share_commit(&name, &change.snapshot.commit);
         Ok(change)
+    }
+
+    /// Returns the last words of the previous attempt, if this attempt started from its edits.
+    fn answer_to_kept_edits(&self) -> String {
+        let answer = self.read(|run| {
+            let state = run.role_state(&self.role)?;
+            match &state.phase {
+                PackagePhase::Running(attempt) if attempt.worktree != attempt.start => {
+                    state.summary.clone()
+                }
+                _ => None,
+            }
+        });
+        answer.unwrap_or_default()
     }
 }

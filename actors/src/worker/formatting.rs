@@ -95,7 +95,7 @@ impl PackageSession {
             home_files: Vec::new(),
             service: None,
         };
-        // A formatter would fail on a protected file that is read-only. Its edits there are dropped.
+        // A formatter would fail on a read-only file, and its edits there are dropped anyway.
         match worktree.run_unprotected(command).await? {
             Exit::Stopped => Err(Abort::Stopped),
             exit => Ok((exit, String::from_utf8_lossy(&output.finish()).into_owned())),
@@ -108,7 +108,8 @@ impl PackageSession {
         formatted: CommitId,
     ) -> Result<Option<Snapshot>, Abort> {
         let context = &self.context;
-        let (from, to) = (files.clone(), formatted.clone());
+        let from = files.clone();
+        let to = formatted.clone();
         let changes = context.git(move |git| git.changes(&from, &to)).await?;
         let allowed: Vec<RepoPath> = self.read(|run| {
             let allowlist = run.allowlist(&self.package);
@@ -118,7 +119,8 @@ impl PackageSession {
         if allowed.is_empty() {
             return Ok(None);
         }
-        let (files, time) = (files.clone(), context.commit_time);
+        let files = files.clone();
+        let time = context.commit_time;
         let picked =
             context.git(move |git| git.pick_paths(&files, &formatted, &allowed, "Format", time));
         Ok(Some(picked.await?))

@@ -4,6 +4,7 @@ use ropewalk_types::{CommitId, RepoPath};
 
 use crate::Repository;
 use crate::error::Result;
+use crate::objects::commit_headers;
 
 /// A past commit that has exactly one parent.
 #[derive(Debug, Clone)]
@@ -47,18 +48,26 @@ impl Repository {
         Ok(log.split_terminator('\0').filter_map(parse).collect())
     }
 
-    /// Returns the subjects of up to `max_commits` commits, from `commit` along its first parents.
-    /// The list ends early where the history of a shallow clone ends.
+    /// Returns the subjects among the latest `max_commits` commits of one line of history, which
+    /// ends early in a shallow clone. At a merge commit, whose subject says nothing about how
+    /// people write theirs, it follows the branch that was merged.
     pub fn recent_subjects(&self, commit: &CommitId, max_commits: usize) -> Result<Vec<String>> {
         let mut subjects = Vec::new();
         let mut next = Some(commit.clone());
-        while subjects.len() < max_commits
-            && let Some(commit) = next
-            && self.has_commit(&commit)?
-        {
-            let message = self.message_of(&commit)?;
-            subjects.push(message.lines().next().unwrap_or_default().to_owned());
-            next = self.parent_of(&commit)?;
+        for _ in 0..max_commits {
+            let commit = match next {
+                Some(commit) if self.has_commit(&commit)? => commit,
+                _ => break,
+            };
+            let id = self.objects.parse_id(commit.as_str())?;
+            let mut parents: Vec<String> = self
+                .objects
+                .with_content(id, |content| commit_headers(content, "parent ").collect())?;
+            if parents.len() <= 1 {
+                let message = self.message_of(&commit)?;
+                subjects.push(message.lines().next().unwrap_or_default().to_owned());
+            }
+            next = parents.pop().map(CommitId::from_hex);
         }
         Ok(subjects)
     }

@@ -23,9 +23,9 @@ impl Repository {
         Ok(signed.unwrap_or(unsigned))
     }
 
-    /// Makes a signed copy of each commit after `onto` up to `tip`, with the same tree, author, time
-    /// and message, and returns the copy of `tip`. `onto` must be in the history of first parents
-    /// of `tip`.
+    /// Makes a signed copy of each commit after `onto` up to `tip`, with the same tree, author,
+    /// time and message, and returns the copy of `tip`. `onto` must be in the history of first
+    /// parents of `tip`.
     ///
     /// Returns `None` if `commit.gpgSign` is not set, or if there is no such commit.
     pub fn sign_commits(&self, onto: &CommitId, tip: &CommitId) -> Result<Option<Snapshot>> {

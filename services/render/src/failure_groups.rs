@@ -21,15 +21,11 @@ struct Group<'a> {
 }
 
 /// Lists each cause of failure with the packages that it affects, the most frequent first. The text
-/// is empty unless several packages have failed.
+/// is empty if there are only a few failures, and no two have the same cause.
 pub(crate) async fn failures_by_cause(store: &Store, run: &Run) -> Result<String, StoreError> {
-    let failures = failures(run);
-    if failures.len() < 2 {
-        return Ok(String::new());
-    }
     let mut groups: Vec<Group> = Vec::new();
     let mut positions = HashMap::new();
-    for (id, failure) in failures {
+    for (id, failure) in failures(run) {
         let output = match failure.output {
             Some(digest) => store.artifact(digest).await?,
             None => Vec::new(),
@@ -43,6 +39,9 @@ pub(crate) async fn failures_by_cause(store: &Store, run: &Run) -> Result<String
             groups.push(Group { cause, packages });
         }
         groups[position].packages.push(id);
+    }
+    if groups.len() <= MAX_GROUPS && groups.iter().all(|group| group.packages.len() == 1) {
+        return Ok(String::new());
     }
     groups.sort_by_key(|group| Reverse(group.packages.len()));
 
@@ -87,7 +86,7 @@ fn cause(run: &Run, id: &PackageId, failure: &Failure, output: &str) -> String {
         _ = write!(cause, ": {line}");
     }
     if let Some(item) = &run.plan().packages[id].item {
-        cause = cause.replace(&*item.path.to_text(), "{path}");
+        cause = replace_whole_name(&cause, &item.path.to_text());
     }
     text::first_line(&cause, MAX_LINE_CHARS)
 }
@@ -101,4 +100,33 @@ fn error_line(output: &str) -> Option<&str> {
         line.contains("error:") || line.contains("error[") || line.contains("error ts")
     };
     lines.find(mentions_error).or(last)
+}
+
+/// Replaces a path with `{path}`, except where it is only a part of a longer word.
+fn replace_whole_name(text: &str, path: &str) -> String {
+    let mut replaced = String::new();
+    let mut copied = 0;
+    for (start, _) in text.match_indices(path) {
+        let end = start + path.len();
+        if !text[..start].ends_with(char::is_alphanumeric)
+            && !text[end..].starts_with(char::is_alphanumeric)
+        {
+            replaced.extend([&text[copied..start], "{path}"]);
+            copied = end;
+        }
+    }
+    replaced + &text[copied..]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_short_name_is_not_replaced_inside_a_word() {
+        assert_eq!(
+            replace_whole_name("the agent cannot read a/x or ./a", "a"),
+            "the agent cannot read {path}/x or ./{path}"
+        );
+    }
 }

@@ -33,8 +33,8 @@ pub fn next_steps(run: &Run, queue_state: Option<&QueueState>) -> Vec<Step> {
     }
 }
 
-/// Returns the steps for a run that began with a sample. If its budget would not cover the estimate,
-/// it suggests one that does, with a quarter to spare.
+/// Returns the steps for a run that began with a sample. If its budget would not cover the
+/// estimate, it suggests one that does, with a quarter to spare.
 fn after_sample(run: &Run, estimate: &CostEstimate) -> Vec<Step> {
     let id = run.id().short();
     let mut steps = Vec::new();

@@ -101,6 +101,10 @@ fn failure_output(run: &Run) -> Option<Digest> {
     if let Some(StopReason::Halted { output, .. }) = run.stop_reason() {
         return *output;
     }
+    // A verified run can have failed packages, which it has dropped.
+    if run.verdict() == Some(Verdict::Verified) {
+        return None;
+    }
     let mut packages = run.plan().packages.keys().zip(run.package_statuses());
     if let Some((id, _)) = packages.find(|(_, status)| matches!(status, PackageStatus::Failed(_))) {
         return run.package_state(id).failure.as_ref()?.output;

@@ -1,4 +1,4 @@
-//! Expands a `[[packages]]` table that has `each` into one package for each matching file or folder.
+//! Expands a `[[packages]]` table with `each` into one package for each matching file or folder.
 //!
 //! Such a table is first validated as a single package, the template, so that its mistakes are
 //! reported whatever the base holds. The template is then replaced by its items.
@@ -19,7 +19,7 @@ use crate::{CheckId, Digest, PackageId, PathError, PathSet, Pattern, RepoPath, t
 
 /// The most items that all tables of one plan may have together.
 const MAX_ITEMS: usize = 10_000;
-/// When one table with `each` needs another, every item of the first needs every item of the second.
+/// When one table with `each` needs another, all of its items need all items of the other.
 const MAX_NEEDS: usize = 250_000;
 /// The same limit as for an id that the user writes.
 const MAX_ID_BYTES: usize = 100;
@@ -78,7 +78,8 @@ impl SettingsFile {
             self.refuse(
                 typed.span(),
                 format!("`containing` is not a valid regular expression: {problem}"),
-                r"write it in single quotes, with a backslash before each of ( ) [ ] . * + ? that is plain text",
+                "write it in single quotes, and put a backslash before each of ( ) [ ] . * + ? \
+                 that is plain text",
             )
         })
     }
@@ -375,7 +376,8 @@ fn item_id(group: &PackageId, path: &RepoPath) -> PackageId {
         Digest::of_parts([group.as_bytes(), path.as_bytes()])
     );
     let group = &group[..group.floor_char_boundary(MAX_GROUP_BYTES)];
-    let room = MAX_ID_BYTES - group.len() - ":".len() - hash.len();
-    let end_of_path = &readable[readable.ceil_char_boundary(readable.len().saturating_sub(room))..];
+    let bytes_left = MAX_ID_BYTES - group.len() - ":".len() - hash.len();
+    let end_of_path =
+        &readable[readable.ceil_char_boundary(readable.len().saturating_sub(bytes_left))..];
     format!("{group}:{end_of_path}{hash}").as_str().into()
 }

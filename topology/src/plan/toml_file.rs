@@ -247,8 +247,8 @@ pub(super) struct PackageTable {
     #[schemars(with = "String")]
     pub id: Text,
     /// Makes one package for each file of the base that matches a pattern, or for each folder if
-    /// the pattern ends in `/`. The match takes the place of `{path}` in `task`, `message`, `writes`
-    /// and `shares`, and commands get it as `$ROPEWALK_ITEM`.
+    /// the pattern ends in `/`. The match takes the place of `{path}` in `task`, `message`,
+    /// `writes` and `shares`, and commands get it as `$ROPEWALK_ITEM`.
     #[schemars(with = "Option<Vec<String>>")]
     pub each: Option<Spanned<Vec<Text>>>,
     /// A regular expression that the content of a match of `each` must match.

@@ -12,6 +12,8 @@ impl Plan {
                 .as_ref()
                 .and_then(|run| pipe_warning("setup", run)),
         );
+        let format = self.format.as_ref();
+        warnings.extend(format.and_then(|run| pipe_warning("`format`", run)));
         warnings.extend(self.item_warnings());
         for (id, check) in self.distinct_checks() {
             warnings.extend(pipe_warning(&format!("check {id}"), &check.run));

@@ -20,7 +20,7 @@ static DIRECTIVE: LazyLock<Regex> = LazyLock::new(|| {
     let alternatives = [
         r"^(fixup|squash|amend)!",
         r"\[(skip|no) [a-z]+\]|\[[a-z]+ skip\]|\*\*\*NO_CI\*\*\*|skip-checks:",
-        r"\b(clos(e[sd]?|ing)|fix(e[sd]|ing)?|resolv(e[sd]?|ing))\b:?\s+(\S*#[0-9]|GH-[0-9]|https?:)",
+        r"\b(clos|fix|resolv)(e[sd]?|ing)?:?\s+(\S*#[0-9]|GH-[0-9]|https?:)",
     ];
     Regex::new(&format!("(?i){}", alternatives.join("|"))).expect("this expression is valid")
 });
@@ -32,8 +32,8 @@ impl Run {
     }
 
     /// Returns the commit message for a package's finished change. It is the plan's `message`, or
-    /// else the subject that the agent proposes in `answer`, or else a subject that is made from the
-    /// task or the changed paths. `answer` must be redacted already.
+    /// else the subject that the agent proposes in `answer`, or else a subject that is made from
+    /// the task or the changed paths. `answer` must be redacted already.
     pub fn final_commit_message(
         &self,
         id: &PackageId,

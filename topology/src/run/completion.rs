@@ -20,8 +20,8 @@ pub(crate) struct Closing {
 }
 
 impl Run {
-    /// Returns the merged work of the packages that passed, once the gate has closed. If its commits
-    /// have been signed, this is the signed copy.
+    /// Returns the merged work of the packages that passed, once the gate has closed. If its
+    /// commits have been signed, this is the signed copy.
     pub fn merged(&self) -> Option<&MergedResult> {
         self.closing.as_ref()?.merged.as_ref()
     }

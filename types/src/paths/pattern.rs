@@ -42,8 +42,8 @@ impl Pattern {
     /// The text that [`Self::with_path`] replaces.
     pub const PLACEHOLDER: &str = "{path}";
 
-    /// Returns this pattern with `path` in place of each `{path}`. Every character of `path` matches
-    /// only itself, even one such as `*` or `{` that has a meaning in a pattern.
+    /// Returns this pattern with `path` in place of each `{path}`. Every character of `path`
+    /// matches only itself, even one such as `*` or `{` that has a meaning in a pattern.
     pub fn with_path(&self, path: &str) -> Result<Self, PathError> {
         let input = self.input.replace(Self::PLACEHOLDER, path);
         require_length(&input)?;
