@@ -150,7 +150,12 @@ impl SetupRunner<'_> {
                 .run(command, self.stop, |_, bytes| transcript.push(bytes))
                 .await?)
         };
-        let result = run.await;
+        let mut result: Result<CommandResult> = run.await;
+        if let Ok(result) = &mut result {
+            // Setup's use of a server on this machine is judged by its trace at the base.
+            let is_remote = |host: &String| !host.starts_with("localhost:");
+            result.refused_hosts.retain(is_remote);
+        }
         if let Ok(CommandResult {
             exit,
             refused_hosts,
