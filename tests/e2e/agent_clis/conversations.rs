@@ -112,6 +112,33 @@ END
 }
 
 #[test]
+fn each_message_is_sent_once_and_a_revision_continues_the_conversation() {
+    let project = with_sessions("grep -q 'Second words' $session || sleep 1000; cp $session a");
+    let run = project.start(&plan("", "true"));
+    for (launches, message) in [(1, "First words"), (2, "Second words")] {
+        project.wait_for_events(launches, "attempt_started");
+        let note =
+            format!("find ../state -path '*attempt-{launches}*' -name note-conversation || true");
+        wait_until("the CLI's first reply", || !project.sh(&note).is_empty());
+        project
+            .ropewalk(&["tell", "--package", "only", message])
+            .exits(0);
+    }
+    run.wait().exits(0);
+    let revision = project.ropewalk(&["revise", "--json", "--package", "only", "Third words"]);
+    let prompts = prompts(&project, &revision.exits(0).json(), "a");
+    let texts = [WHOLE_PROMPT, "First words", "Second words", "Third words"];
+    assert_eq!(prompts.len(), texts.len());
+    for (prompt, expected) in prompts.iter().zip(texts) {
+        let found: Vec<_> = texts
+            .into_iter()
+            .filter(|text| prompt.contains(text))
+            .collect();
+        assert_eq!(found, [expected], "{prompt}");
+    }
+}
+
+#[test]
 fn packages_share_a_conversation_only_under_single() {
     let project = with_sessions("cat ~/.claude/projects/*/* > $ROPEWALK_PACKAGE");
     for (topology, count) in [("single", 2), ("pipeline", 1)] {

@@ -1,6 +1,9 @@
 //! Steers, stops and resumes the four real CLIs, and gives them a repository's own setup. Their
 //! model is the scripted provider.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use ropewalk_scripted_provider::{FINAL_REPLY, Request, ScriptStep, ScriptedProvider, StreamLatch};
 use serde_json::{Value, json};
 
@@ -173,7 +176,8 @@ fn keeps_its_conversation(cli: Cli) {
     project.assert_nothing_is_left();
 }
 
-/// Without namespaces the worktree has another path at each launch, as it has on another machine.
+/// The first launch ends in an error from the provider, as at a usage limit. Without namespaces the
+/// second has a worktree at another path, as it may have on another machine.
 fn resumes_in_another_directory_without_its_secrets(cli: Cli) {
     let Some(project) = with_real_cli(cli.preset, &[]) else {
         return;
@@ -185,11 +189,16 @@ fn resumes_in_another_directory_without_its_secrets(cli: Cli) {
     let project = project.with_env("PROVIDER_KEY", KEY);
     project.commit(&[(".gitignore", ".secrets\n")]);
     project.write(".secrets", format!("API_KEY={secret}\n"));
-    let upstream = ScriptedProvider::start([
-        cli.shell("cat .secrets; pwd > a"),
-        done(),
-        cli.shell("pwd >> a"),
-    ]);
+    let is_refusing = Arc::new(AtomicBool::new(true));
+    let upstream = ScriptedProvider::start_with(Default::default(), {
+        let is_refusing = is_refusing.clone();
+        move |request| match request.tool_results() {
+            0 => cli.shell("cat .secrets; pwd > a"),
+            _ if is_refusing.load(Ordering::SeqCst) => ScriptStep::Status(400),
+            1 => cli.shell("pwd >> a"),
+            _ => done(),
+        }
+    });
     let plan = project.write_plan(&format!(
         r#"
         goal = "Move"
@@ -205,6 +214,7 @@ fn resumes_in_another_directory_without_its_secrets(cli: Cli) {
         project.ropewalk(&[arguments, &["--json", "--isolation", "landlock"]].concat())
     };
     in_landlock(&["run", plan]).exits(1);
+    is_refusing.store(false, Ordering::SeqCst);
     project.ropewalk(&["clean"]).exits(0);
     let run = in_landlock(&["resume", "--attempts", "2"]).exits(0);
 
@@ -212,10 +222,13 @@ fn resumes_in_another_directory_without_its_secrets(cli: Cli) {
     let (old, new) = directories.split_once('\n').unwrap();
     assert_ne!(old, new);
     let calls = upstream.billed();
-    assert_eq!((calls.len(), count_in(&calls[1], secret)), (4, 1));
+    assert_eq!(
+        (calls.len(), count_in(&upstream.requests()[1], secret)),
+        (3, 1)
+    );
     let moved = format!("The worktree has moved from {old} to {new}");
     let texts = [secret, "[redacted API_KEY]", "one part of a larger", &moved];
-    assert_eq!(texts.map(|text| count_in(&calls[2], text)), [0, 1, 1, 1]);
+    assert_eq!(texts.map(|text| count_in(&calls[1], text)), [0, 1, 1, 1]);
     assert_cost_matches_provider(&run, &upstream);
 }
 

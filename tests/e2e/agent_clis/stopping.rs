@@ -25,7 +25,11 @@ fn a_cli_that_repeats_a_call_is_stopped_unless_its_files_change() {
     assert_eq!(run.package("only")["reason"], "agent_failed");
     stuck.assert_nothing_is_left();
 
-    let script = format!("for n in $(seq 20); do echo $n >> a; {call}; sleep 0.05; done; {RESULT}");
+    let text = json!({"type": "text", "text": "Done."});
+    let message = json!({"type": "assistant", "message": {"content": [text]}});
+    let script = format!(
+        "for n in $(seq 20); do echo $n >> a; {call}; sleep 0.05; done; echo '{message}'; {RESULT}"
+    );
     with_fake_claude(&script).run(&plan).exits(0);
 }
 

@@ -2,7 +2,10 @@
 //! that the agent has not been told yet.
 
 use super::compose;
-use super::worker::{EDITS_KEPT, EDITS_NOT_KEPT, FEEDBACK_TITLE, LastAttempt, TASK_TITLE};
+use super::worker::{
+    ANSWERS_TITLE, EDITS_KEPT, EDITS_NOT_KEPT, FEEDBACK_TITLE, LastAttempt, MESSAGES_TITLE,
+    TASK_TITLE,
+};
 use crate::{Digest, PackageId, Role, Run, SavedConversation};
 
 /// What a worker's agent needs in order to continue its conversation, and to save it afterwards.
@@ -51,6 +54,16 @@ impl Run {
         let saved = self.saved_conversation(role);
         let continuation = saved.filter(|saved| saved.format == format).map(|saved| {
             sections.retain(|section| !saved.sections.contains(&digest(section)));
+            for (title, body) in &mut sections {
+                if *title == MESSAGES_TITLE {
+                    let was_told = |text: &str| {
+                        saved
+                            .sections
+                            .contains(&self.section_digest(id, MESSAGES_TITLE, text))
+                    };
+                    remove_told_messages(body, was_told);
+                }
+            }
             let has_new_task = sections.iter().any(|(title, _)| *title == TASK_TITLE);
             Continuation {
                 conversation: saved.clone(),
@@ -63,11 +76,11 @@ impl Run {
         }
     }
 
-    /// The same task is new if it belongs to another package or run. The same failure is new if
-    /// another attempt has ended in it.
+    /// The same task or message is new if it belongs to another package or run. The same failure is
+    /// new if another attempt has ended in it.
     fn section_digest(&self, id: &PackageId, title: &str, body: &str) -> Digest {
         let occasion = match title {
-            TASK_TITLE => format!("{} {id}", self.id()),
+            TASK_TITLE | ANSWERS_TITLE | MESSAGES_TITLE => format!("{} {id}", self.id()),
             FEEDBACK_TITLE => {
                 let attempt = self.package_state(id).attempt_number();
                 format!("{} {id} {attempt}", self.id())
@@ -76,6 +89,15 @@ impl Run {
         };
         Digest::of_parts([Digest::of(occasion), Digest::of(title), Digest::of(body)])
     }
+}
+
+/// Messages are only ever appended, so an earlier form of their section is a prefix of it.
+fn remove_told_messages(section: &mut String, was_told: impl Fn(&str) -> bool) {
+    let told_bytes = section
+        .rmatch_indices("\nMessage ")
+        .map(|(line_break, _)| line_break + 1)
+        .find(|&end| was_told(&section[..end]));
+    section.drain(..told_bytes.unwrap_or(0));
 }
 
 fn opening(id: &PackageId, has_new_task: bool, last: &LastAttempt) -> String {

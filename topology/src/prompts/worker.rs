@@ -12,6 +12,8 @@ const MAX_OUTPUT_BYTES: usize = 16_000;
 const MAX_PATCH_BYTES: usize = 40_000;
 const MAX_LISTED: usize = 50;
 pub(super) const TASK_TITLE: &str = "Your task";
+pub(super) const ANSWERS_TITLE: &str = "The user's answers";
+pub(super) const MESSAGES_TITLE: &str = "Messages from the user";
 pub(super) const FEEDBACK_TITLE: &str = "Your last attempt";
 pub(super) const EDITS_KEPT: &str =
     "Your earlier edits within the allowlist are in the worktree. Continue from them.";
@@ -89,8 +91,8 @@ impl Run {
                 unless_omitted(PromptPart::Checks, self.checks_section(id)),
             ),
             ("Lessons", self.lessons_section(role, id)),
-            ("The user's answers", self.answers_section(id)),
-            ("Messages from the user", self.messages_section(role, id)),
+            (ANSWERS_TITLE, self.answers_section(id)),
+            (MESSAGES_TITLE, self.messages_section(role, id)),
             (
                 FEEDBACK_TITLE,
                 unless_omitted(PromptPart::Feedback, self.feedback_section(role, id, last)),

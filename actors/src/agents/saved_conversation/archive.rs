@@ -1,7 +1,9 @@
 //! The stored form of an agent's session files: compressed JSON with no secret in it.
 
 use std::collections::BTreeMap;
+use std::fs::Permissions;
 use std::io::{self, Read};
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
 use flate2::Compression;
@@ -55,7 +57,7 @@ impl Archive {
         for (path, content) in &files {
             let path = path.to_text().into_owned();
             if content.starts_with(SQLITE_HEADER) {
-                let scratch = tempfile::tempdir()?;
+                let scratch = private_directory()?;
                 let copy = scratch.path().join("database");
                 tokio::fs::write(&copy, content).await?;
                 let log_path = format!("{path}{WAL_SUFFIX}");
@@ -113,13 +115,19 @@ impl Archive {
             .collect();
         let [old, new] = [&self.directory, directory].map(|path| Value::from(path).to_string());
         for (path, dump) in self.databases {
-            let scratch = tempfile::tempdir()?;
+            let scratch = private_directory()?;
             let database = scratch.path().join("database");
             restore_sqlite(&dump.replace(&old, &new), &database).await?;
             files.push((path.into(), tokio::fs::read(database).await?));
         }
         Ok(files)
     }
+}
+
+/// A database is copied here before it is redacted, so no other user may read it.
+fn private_directory() -> io::Result<tempfile::TempDir> {
+    let permissions = Permissions::from_mode(0o700);
+    tempfile::Builder::new().permissions(permissions).tempdir()
 }
 
 /// Redacts a text that may be JSON or JSON lines. JSON escapes can hide a secret from a plain
