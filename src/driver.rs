@@ -5,10 +5,10 @@ use std::sync::Mutex;
 use async_trait::async_trait;
 use ropewalk_actors::{Assignment, Error, Supervisor};
 use ropewalk_otel::telemetry;
-use ropewalk_runs::{RunDriver, environment, orphaned_worktrees};
+use ropewalk_runs::{LocalRunService, RunDriver, environment, orphaned_worktrees};
 use ropewalk_sandbox::Sandbox;
 use ropewalk_store::{ReleaseReason, RunClaim, Store};
-use ropewalk_topology::{Run, RunId};
+use ropewalk_topology::{Run, RunId, Tenant};
 use tokio::task::JoinHandle;
 
 use crate::args::IsolationArgs;
@@ -88,13 +88,13 @@ impl RunDriver for TerminalDriver {
         let sweep = orphaned_worktrees::start_sweep(store).await?;
         let supervisor = self.start_supervisor(store).await?;
         let (progress, watcher) = Progress::start();
-        let outcome = supervisor
-            .drive(Assignment {
-                watcher,
-                interrupt,
-                ..assignment
-            })
-            .await;
+        let driving = supervisor.drive(Assignment {
+            watcher,
+            interrupt,
+            ..assignment
+        });
+        let service = LocalRunService::new(store.clone(), Tenant::operator());
+        let outcome = progress.with_live_state(&service, &run, driving).await;
         progress.finish().await;
         sweep.await?;
         match outcome {
@@ -111,8 +111,11 @@ impl RunDriver for TerminalDriver {
         let supervisor = self.start_supervisor(store).await?;
         let interrupt = interrupt_on_signal()?;
         let (progress, watcher) = Progress::start();
-        let outcome =
-            ropewalk_server::drive_leased_run(store, &supervisor, claim, watcher, interrupt).await;
+        let run = claim.run().clone();
+        let driving =
+            ropewalk_server::drive_leased_run(store, &supervisor, claim, watcher, interrupt);
+        let service = LocalRunService::new(store.clone(), Tenant::operator());
+        let outcome = progress.with_live_state(&service, &run, driving).await;
         progress.finish().await;
         outcome
     }

@@ -49,7 +49,9 @@ pub async fn follow_and_finish(
     format: Format,
 ) -> CommandResult {
     let (progress, watcher) = Progress::start();
-    let followed = service.follow(run, watcher).await;
+    let followed = progress
+        .with_live_state(service, run, service.follow(run, watcher))
+        .await;
     progress.finish().await;
     followed?;
     finish_stopped(service, run, format).await

@@ -46,8 +46,7 @@ pub struct CheckExecution {
 impl CheckExecutor<'_> {
     /// Runs the check once. A check that fails is not an error, but one that is stopped is.
     pub async fn run(&self, check: &Check, worktree: &Worktree) -> Result<CheckExecution, Abort> {
-        self.run_script(&check.run, Vec::new(), check, worktree)
-            .await
+        self.run_observed(check, &[], worktree, &|_| {}).await
     }
 
     /// Runs the check's `only` command on these tests. The names reach the command in a file, so no
@@ -58,23 +57,27 @@ impl CheckExecutor<'_> {
         tests: &[String],
         worktree: &Worktree,
     ) -> Result<CheckExecution, Abort> {
-        let Some(only) = &check.only else {
-            return Err(Error::bug("the check has no `only` command").into());
-        };
-        let lines: String = tests.iter().flat_map(|test| [test, "\n"]).collect();
-        let path = worktree.share_file("tests", lines.into_bytes()).await?;
-        let env = vec![(TESTS_FILE.to_owned(), path.to_string_lossy().into_owned())];
-        self.run_script(only, env, check, worktree).await
+        self.run_observed(check, tests, worktree, &|_| {}).await
     }
 
-    async fn run_script(
+    /// Runs the whole check, or only `tests` if there are any. `on_output` gets the output as it
+    /// arrives, and has to redact it.
+    pub(crate) async fn run_observed(
         &self,
-        script: &str,
-        mut env: Vec<(String, String)>,
         check: &Check,
+        tests: &[String],
         worktree: &Worktree,
+        on_output: &(dyn Fn(&[u8]) + Sync),
     ) -> Result<CheckExecution, Abort> {
-        env.extend(check.item.as_ref().map(Item::variable));
+        let mut script = &check.run;
+        let mut env = Vec::from_iter(check.item.as_ref().map(Item::variable));
+        if !tests.is_empty() {
+            let only = check.only.as_ref();
+            script = only.ok_or_else(|| Error::bug("the check has no `only` command"))?;
+            let lines: String = tests.iter().flat_map(|test| [test, "\n"]).collect();
+            let path = worktree.share_file("tests", lines.into_bytes()).await?;
+            env.push((TESTS_FILE.to_owned(), path.to_string_lossy().into_owned()));
+        }
         if check.junit.is_some() {
             env.push((JEST_REPORT_LOAD_ERRORS.to_owned(), "true".to_owned()));
         }
@@ -87,7 +90,10 @@ impl CheckExecutor<'_> {
             grants: &self.grants.merged_with(&check.sandbox),
             timeout: self.timeout,
             stop: self.stop,
-            output: &mut |_, bytes| output.push(bytes),
+            output: &mut |_, bytes| {
+                output.push(bytes);
+                on_output(bytes);
+            },
             home_files: Vec::new(),
             service: None,
         };

@@ -143,6 +143,14 @@ impl Journal {
 
     /// Adds an event to the session of `role`. It fails if the run's rules do not allow the event.
     pub fn record(&self, role: &Role, event: Event) -> Result<(), Error> {
+        self.record_quietly(role, event)?;
+        self.changes.send_replace(());
+        Ok(())
+    }
+
+    /// Like [`Self::record`], for a frequent event that no actor waits for. It wakes no subscriber,
+    /// so the caller has to see to it that [`Self::sync`] is called.
+    pub fn record_quietly(&self, role: &Role, event: Event) -> Result<(), Error> {
         let State { run, pending, .. } = &mut *self.state.lock();
         let record = run.next_record(role, event, now_ms());
         let budget_before = run.budget();
@@ -152,7 +160,6 @@ impl Journal {
         }
         tracing::debug!(%role, event = %kind_of(&record.event), "recorded");
         let record = pending.records.push_mut(record);
-        self.changes.send_replace(());
         (self.watcher)(RunUpdate::Recorded(record));
         Ok(())
     }

@@ -29,6 +29,7 @@ mod error;
 mod evaluator;
 mod journal;
 mod lead;
+mod live_state;
 mod machine_setup;
 mod merge_gate;
 mod observers;
@@ -53,6 +54,7 @@ pub use crate::check_executor::{CheckExecution, CheckExecutor};
 pub use crate::context::commit_time;
 pub use crate::error::{Abort, Error};
 pub use crate::lead::record_requests;
+pub use crate::live_state::EDITS_REQUEST_LIFETIME;
 pub use crate::machine_setup::{sandbox, state_folder};
 pub use crate::observers::{CommitListener, CommitListenerFactory, RunUpdate, RunWatcher};
 pub use crate::plan_loader::{

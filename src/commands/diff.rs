@@ -6,9 +6,9 @@ use clap::Args;
 use ropewalk_actors::Error;
 use ropewalk_git::diff_texts;
 use ropewalk_render::{json_line, run_name};
-use ropewalk_runs::{StoredRun, find_package};
+use ropewalk_runs::{RunDiff, StoredRun, find_package};
 use ropewalk_store::Store;
-use ropewalk_topology::{CaptureResult, Digest, Event, EventRecord, PackageId, Role};
+use ropewalk_topology::{Digest, Event, EventRecord, PackageId};
 use serde_json::json;
 
 use crate::args::RunSelector;
@@ -20,7 +20,7 @@ use crate::service;
 pub struct DiffArgs {
     #[command(flatten)]
     selector: RunSelector,
-    /// This package's last change, whether it passed or not
+    /// This package's edits so far if it is running, or else its last change, passed or not
     #[arg(long, value_name = "ID")]
     package: Option<String>,
     /// Print how its packages' first prompts differ from those in this other run
@@ -30,76 +30,30 @@ pub struct DiffArgs {
 
 pub async fn run(args: DiffArgs, format: Format) -> CommandResult {
     let service = service::connect().await?;
+    let id = args.selector.find(&*service).await?;
+    let Some(prefix) = args.compare_prompts_with else {
+        print_change(&service.diff(&id, args.package.as_deref()).await?, format)?;
+        return Ok(ExitStatus::Done);
+    };
     let store = service.local_store()?;
-    let stored = StoredRun::load(store, &args.selector.find(&*service).await?).await?;
+    let stored = StoredRun::load(store, &id).await?;
     let package = find_package(&stored.run, args.package.as_deref())?;
-    match args.compare_prompts_with {
-        Some(prefix) => {
-            let other = StoredRun::load(store, &service.find(Some(&prefix)).await?).await?;
-            print_prompt_diff(store, &other, &stored, package, format).await?;
-        }
-        None => print_change(store, &stored, package, format).await?,
-    }
+    let other = StoredRun::load(store, &service.find(Some(&prefix)).await?).await?;
+    print_prompt_diff(store, &other, &stored, package, format).await?;
     Ok(ExitStatus::Done)
 }
 
-/// Prints one package's last change or, without a package, the run's merged result.
-async fn print_change(
-    store: &Store,
-    stored: &StoredRun,
-    package: Option<PackageId>,
-    format: Format,
-) -> Result<(), Error> {
-    let run = &stored.run;
-    let repository = stored.repository_for_reading()?;
-    let commits = match &package {
-        None => run
-            .merged()
-            .map(|merged| (&run.base().commit, &merged.result.commit)),
-        Some(id) => {
-            let change = run.package_state(id).change.as_ref();
-            change.map(|change| (&change.start, &change.snapshot.commit))
-        }
-    };
-    let submodule_patch = package.and_then(|id| last_submodule_patch(&stored.records, id));
-    if commits.is_none() && submodule_patch.is_none() {
-        return Err(Error::refused(
-            "there is no change to show",
-            "`ropewalk diff --package ID` shows the last change of a package that has made one",
+fn print_change(diff: &RunDiff, format: Format) -> Result<(), Error> {
+    if format == Format::Json {
+        return output::write(json_line(diff).as_bytes());
+    }
+    if let Some(session) = &diff.running {
+        let role = &session.role;
+        output::status(&format!(
+            "note: {role} has not finished; these are its edits so far"
         ));
     }
-
-    let mut patch = match commits {
-        Some((from, to)) => repository.diff(from, to)?,
-        None => Vec::new(),
-    };
-    if let Some(digest) = submodule_patch {
-        patch.extend(store.artifact(digest).await?);
-    }
-    if format == Format::Text {
-        return output::write_exact(&patch);
-    }
-    let paths = match commits {
-        Some((from, to)) => repository.changes(from, to)?,
-        None => Vec::new(),
-    };
-    let (base, commit) = commits.unzip();
-    let patch = String::from_utf8_lossy(&patch);
-    let json = json!({ "base": base, "commit": commit, "paths": paths, "patch": patch });
-    output::write(json_line(&json).as_bytes())
-}
-
-/// Finds the stored patch of what the package's last attempt changed inside submodules.
-fn last_submodule_patch(records: &[EventRecord], package: PackageId) -> Option<Digest> {
-    let worker = Role::Worker(package);
-    let last_capture = records.iter().rev().find_map(|record| match &record.event {
-        Event::AttemptEnded { capture, .. } if record.role() == worker => Some(capture),
-        _ => None,
-    });
-    match last_capture? {
-        CaptureResult::Submodule { patch, .. } => Some(*patch),
-        _ => None,
-    }
+    output::write_exact(&diff.patch)
 }
 
 /// Compares the first prompt of each package that both runs started, or only that of `package`.

@@ -1,14 +1,14 @@
-//! `ropewalk log` prints a run's events.
+//! `ropewalk log` prints a run's events, and can follow its agents and checks while they work.
+
+use std::ops::ControlFlow;
 
 use clap::Args;
-use ropewalk_render::{indented, json_line, log_line};
-use ropewalk_runs::{RunLog, find_package};
-use ropewalk_topology::EventRecord;
-use serde::Serialize;
+use ropewalk_render::json_line;
+use ropewalk_runs::{EventUpdate, RunLog, WatchOptions, WatchUpdate, find_package};
 
 use crate::args::RunSelector;
 use crate::exit::{CommandResult, ExitStatus};
-use crate::output::{self, Format};
+use crate::output::{self, Format, LogText};
 use crate::service;
 
 #[derive(Debug, Args)]
@@ -18,52 +18,57 @@ pub struct LogArgs {
     /// Only this package's session
     #[arg(long, value_name = "ID")]
     package: Option<String>,
-    /// Also print prompts, and the output of agents and checks
+    /// Also print prompts, the output of agents and checks, and a running attempt's edits
     #[arg(long)]
     full: bool,
-}
-
-/// One line of `log --json`.
-#[derive(Serialize)]
-struct JsonLine<'a> {
-    #[serde(flatten)]
-    record: &'a EventRecord,
-    /// With `--full`, the prompt or the output that the event refers to.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    artifact: Option<String>,
+    /// Go on printing events, output and changed files until the run stops
+    #[arg(long, short)]
+    follow: bool,
 }
 
 pub async fn run(args: LogArgs, format: Format) -> CommandResult {
     let service = service::connect().await?;
-    let artifact_store = if args.full {
-        Some(service.local_store()?)
-    } else {
-        None
-    };
     let id = args.selector.find(&*service).await?;
     let RunLog { run, records } = service.log(&id).await?;
     let package = find_package(&run, args.package.as_deref())?;
+    let mut log_text = LogText::new(&run, args.full);
+    let mut to_text = |update: WatchUpdate| match format {
+        Format::Json => json_line(&update),
+        Format::Text => log_text.format(&update),
+    };
 
-    let mut text = String::new();
-    for record in &records {
-        if package.is_some() && record.role().package() != package.as_ref() {
-            continue;
-        }
-        let mut artifact = None;
-        if let Some(store) = artifact_store
-            && let Some(digest) = record.event.artifact()
-        {
-            let bytes = store.artifact(digest).await?;
-            artifact = Some(String::from_utf8_lossy(&bytes).into_owned());
-        }
-        match format {
-            Format::Json => text += &json_line(&JsonLine { record, artifact }),
-            Format::Text => {
-                text += &log_line(&run, record);
-                text += &indented(&artifact.unwrap_or_default());
+    if !args.full && !args.follow {
+        let mut text = String::new();
+        for (record, position) in records.into_iter().zip(1..) {
+            if package.is_none() || record.role().package() == package.as_ref() {
+                text += &to_text(WatchUpdate::Event(Box::new(EventUpdate {
+                    position,
+                    record,
+                    artifact: None,
+                })));
             }
         }
+        output::write(text.as_bytes())?;
+        return Ok(ExitStatus::Done);
     }
-    output::write(text.as_bytes())?;
+
+    drop(records);
+    let options = WatchOptions {
+        package: args.package,
+        full: args.full,
+        follow: args.follow,
+        after: None,
+    };
+    let mut written = Ok(true);
+    let mut print = |update| {
+        written = output::write_if_open(to_text(update).as_bytes());
+        match written {
+            Ok(true) => ControlFlow::Continue(()),
+            _ => ControlFlow::Break(()),
+        }
+    };
+    service.watch(&id, options, &mut print).await?;
+    written?;
+    output::write(log_text.end_line().as_bytes())?;
     Ok(ExitStatus::Done)
 }

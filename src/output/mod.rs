@@ -5,6 +5,7 @@ mod errors;
 pub mod experiment;
 mod item_progress;
 mod live;
+mod log_text;
 pub mod memory;
 mod numbers;
 mod progress;
@@ -19,6 +20,7 @@ use serde::Serialize;
 
 pub use errors::error;
 pub use live::live_bar;
+pub use log_text::LogText;
 pub use progress::Progress;
 
 /// Whether a command prints its result for a person or for a program.
@@ -45,13 +47,19 @@ impl Format {
 
 /// Writes to standard output. It is not an error if the reader has closed the pipe, as `head` does.
 pub fn write(bytes: &[u8]) -> Result<(), Error> {
+    write_if_open(bytes).map(drop)
+}
+
+/// Like [`write()`], and returns whether standard output still has a reader.
+pub fn write_if_open(bytes: &[u8]) -> Result<bool, Error> {
     let mut stdout = io::stdout();
     match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(Error::fault(
+        Ok(()) => Ok(true),
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
+        Err(error) => Err(Error::fault(
             format!("cannot write the result: {error}"),
             "check where standard output goes",
         )),
-        _ => Ok(()),
     }
 }
 

@@ -3,12 +3,15 @@
 //! The display runs on its own thread, and applies events to its own copy of the run. A slow
 //! terminal therefore never slows down an actor.
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
 
 use ropewalk_actors::{RunUpdate, RunWatcher};
 use ropewalk_render::{escape_line, is_shown_in_progress, log_line, overlap_reason};
-use ropewalk_topology::{Event, EventRecord, Role, Run, text};
+use ropewalk_runs::{RunService, WatchOptions, WatchUpdate};
+use ropewalk_topology::{Event, EventRecord, Role, Run, RunId, text};
 use tokio::task::JoinHandle;
 
 use super::item_progress::ItemProgress;
@@ -17,11 +20,15 @@ use super::progress_table::{FRAME_INTERVAL, ProgressTable};
 use super::status;
 
 const MAX_OVERLAPS_LISTED: usize = 20;
+/// How long the display waits before it starts to watch a run's live state, or tries that again.
+const WATCH_DELAY: Duration = Duration::from_millis(500);
 
 enum Message {
     Opened(Box<Run>),
     Recorded(Box<EventRecord>),
     Activity(Role, String),
+    /// The number of files that a role's agent has changed so far.
+    FilesChanged(Role, usize),
     Finished,
 }
 
@@ -50,6 +57,49 @@ impl Progress {
         });
         let thread = tokio::task::spawn_blocking(move || display(&messages, is_live));
         (Self { sender, thread }, watcher)
+    }
+
+    /// Waits for `work`, and meanwhile shows the action and the number of changed files of each of
+    /// the run's agents. Without a terminal, nothing is asked of `service`.
+    pub async fn with_live_state<T>(
+        &self,
+        service: &dyn RunService,
+        run: &RunId,
+        work: impl Future<Output = T>,
+    ) -> T {
+        let mut show = |update| {
+            let message = match update {
+                WatchUpdate::Edits(update) => Some(Message::FilesChanged(
+                    update.session.role,
+                    update.edits.file_count,
+                )),
+                WatchUpdate::Output(output) => {
+                    let role = output.session.role;
+                    output.action.map(|action| Message::Activity(role, action))
+                }
+                WatchUpdate::CaughtUp | WatchUpdate::Event(_) => None,
+            };
+            _ = message.map(|message| self.sender.send(message));
+            ControlFlow::Continue(())
+        };
+        let watch = async {
+            let options = WatchOptions {
+                follow: true,
+                after: Some(u64::MAX),
+                ..WatchOptions::default()
+            };
+            // The first try fails if the run has not reached the store yet.
+            loop {
+                tokio::time::sleep(WATCH_DELAY).await;
+                if let Err(error) = service.watch(run, options.clone(), &mut show).await {
+                    tracing::debug!(%error, "the run's live state cannot be read");
+                }
+            }
+        };
+        tokio::select! {
+            result = work => result,
+            never = watch, if can_redraw() => never,
+        }
     }
 
     /// Waits until all updates have been shown and the live table has been cleared.
@@ -87,6 +137,11 @@ fn display(messages: &mpsc::Receiver<Message>, is_live: bool) {
             Ok(Message::Activity(role, line)) => {
                 if let Some(table) = &mut table {
                     table.set_activity(role, line);
+                }
+            }
+            Ok(Message::FilesChanged(role, count)) => {
+                if let Some(table) = &mut table {
+                    table.set_files_changed(role, count);
                 }
             }
             Ok(Message::Opened(_)) | Err(RecvTimeoutError::Timeout) => {}

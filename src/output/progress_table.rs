@@ -6,7 +6,9 @@ use std::time::{Duration, Instant};
 use console::{Term, style, truncate_str};
 use indicatif::ProgressBar;
 use ropewalk_render::{duration, escape_line, pause_reason, styled_status};
-use ropewalk_topology::{Event, EventRecord, PackageId, PackageStatus, Role, Run};
+use ropewalk_topology::{
+    Event, EventRecord, PackageId, PackageStatus, Role, Run, TranscriptEntry, text,
+};
 
 use super::live::live_bar;
 
@@ -31,6 +33,8 @@ struct Row {
     /// How long the role was busy before `busy_since`.
     busy_before: Duration,
     activity: String,
+    /// The number of files that the role's current or last attempt has changed.
+    files_changed: usize,
 }
 
 impl ProgressTable {
@@ -49,7 +53,25 @@ impl ProgressTable {
     }
 
     pub fn set_activity(&mut self, role: Role, activity: String) {
-        self.rows.entry(role).or_default().activity = activity;
+        if let Some(row) = self.busy_row(role) {
+            row.activity = activity;
+        }
+    }
+
+    pub fn set_files_changed(&mut self, role: Role, count: usize) {
+        if let Some(row) = self.busy_row(role) {
+            row.files_changed = count;
+        }
+    }
+
+    /// Returns `None` if the role has stopped, as it may have by the time that its news arrives. A
+    /// role without a row was at work already when the display began.
+    fn busy_row(&mut self, role: Role) -> Option<&mut Row> {
+        let row = self.rows.entry(role).or_insert_with(|| Row {
+            busy_since: Some(Instant::now()),
+            ..Row::default()
+        });
+        row.busy_since.is_some().then_some(row)
     }
 
     pub fn update(&mut self, record: &EventRecord) {
@@ -59,7 +81,12 @@ impl ProgressTable {
             | Event::ConsultationStarted { .. }
             | Event::CandidatesOpened => {
                 row.start(String::new());
+                row.files_changed = 0;
             }
+            Event::AttemptEnded { capture, .. } => {
+                row.files_changed = capture.change().map_or(0, |change| change.paths.len());
+            }
+            Event::Transcript(TranscriptEntry::ToolCall { title, .. }) => row.start(title.clone()),
             Event::CheckStarted { check, .. } => row.start(format!("check {check}")),
             Event::CallEnded(call) => {
                 if let Some(pause_ms) = call.pause_ms {
@@ -131,7 +158,11 @@ impl ProgressTable {
         let cost = run.cost_of(role);
         let activity = escape_line(&row.activity).replace('\t', " ");
         let activity = style(activity).for_stderr().dim();
-        format!("{name:<20} {status} {busy:>7} {cost:>8}  {activity}")
+        let files = match row.files_changed {
+            0 => String::new(),
+            count => text::count(count, "file"),
+        };
+        format!("{name:<20} {status} {busy:>7} {cost:>8} {files:>9}  {activity}")
     }
 
     fn totals_line(&self, run: &Run, packages: &[(&PackageId, PackageStatus)]) -> String {

@@ -8,6 +8,7 @@ pub mod ansi;
 mod budget;
 mod cost;
 mod digest;
+mod edits;
 mod git_objects;
 mod grants;
 mod ids;
@@ -27,6 +28,7 @@ mod transcript;
 pub use budget::{Budget, BudgetLedger, CallDecision};
 pub use cost::{AmountError, Cost, Usd};
 pub use digest::Digest;
+pub use edits::{EditedFile, Edits};
 pub use git_objects::{
     ChangeKind, CommitId, ConflictMarker, PathChange, PathContent, Snapshot, TreeId,
 };

@@ -83,20 +83,29 @@ impl RedactedOutput {
     pub fn unseen_part(stored: &[u8], offset: u64) -> Vec<u8> {
         let offset = usize::try_from(offset).unwrap_or(usize::MAX);
         let after = |bytes: &[u8], start: usize| bytes.get(start..).unwrap_or_default().to_vec();
-        let gap = || {
-            let marked = stored
-                .get(HEAD_BYTES..)?
-                .strip_prefix(GAP_START.as_bytes())?;
-            let (count, tail) = marked.split_once_str(GAP_END)?;
-            Some((count.to_str().ok()?.parse::<usize>().ok()?, tail))
-        };
-        let Some((omitted, tail)) = gap().filter(|_| offset > HEAD_BYTES) else {
+        let Some((omitted, tail)) = split_at_gap(stored).filter(|_| offset > HEAD_BYTES) else {
             return after(stored, offset);
         };
         match omitted.checked_sub(offset - HEAD_BYTES) {
             Some(missed @ 1..) => [Self::gap_line(missed as u64).as_bytes(), tail].concat(),
             _ => after(tail, offset - HEAD_BYTES - omitted),
         }
+    }
+
+    /// Returns the [`Self::len`] of the output that `stored` was produced from.
+    pub fn original_len(stored: &[u8]) -> u64 {
+        let with_gap =
+            |(omitted, tail): (usize, &[u8])| omitted.saturating_add(HEAD_BYTES + tail.len());
+        split_at_gap(stored).map_or(stored.len(), with_gap) as u64
+    }
+
+    /// Redacts a text that may be incomplete, and leaves out an end that could start a secret.
+    pub fn redact_unfinished(secrets: &Secrets, bytes: &[u8]) -> Vec<u8> {
+        let complete = secrets.complete_prefix_len(bytes);
+        let end = complete + secrets.partial_secret_start(&bytes[complete..]);
+        let mut redacted = Vec::new();
+        secrets.redact_prefix(bytes, end, &mut redacted);
+        redacted
     }
 
     /// The line that stands in for dropped bytes, with a line break before and after it.
@@ -155,6 +164,15 @@ impl RedactedOutput {
         self.tail.drain(..excess);
         self.omitted_bytes += excess as u64;
     }
+}
+
+/// Returns the number of dropped bytes and the bytes after them, if a stored output has a gap.
+fn split_at_gap(stored: &[u8]) -> Option<(usize, &[u8])> {
+    let marked = stored
+        .get(HEAD_BYTES..)?
+        .strip_prefix(GAP_START.as_bytes())?;
+    let (count, tail) = marked.split_once_str(GAP_END)?;
+    Some((count.to_str().ok()?.parse().ok()?, tail))
 }
 
 #[cfg(test)]
@@ -238,6 +256,7 @@ mod tests {
             whole.chunks(9999).for_each(|chunk| output.push(chunk));
             assert_eq!(output.len(), length as u64);
             let stored = output.so_far();
+            assert_eq!(RedactedOutput::original_len(&stored), length as u64);
             for offset in [length.saturating_sub(TAIL_BYTES), length - 7, length] {
                 assert!(output.since(offset as u64) == whole[offset..]);
                 assert!(RedactedOutput::unseen_part(&stored, offset as u64) == whole[offset..]);

@@ -7,14 +7,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use ropewalk_git::{CaptureRequest, CapturedChange, CommitTime, EntryKind};
+use ropewalk_git::{CaptureRequest, CapturedChange, CommitTime, EditPreview, EntryKind};
 use ropewalk_sandbox::{SandboxCommand, SandboxDir, file_tree};
-use ropewalk_types::{CommitId, PathSet, RepoPath};
+use ropewalk_types::{CommitId, Edits, PathSet, RepoPath};
 
 use crate::error::{IoContext, Result};
 use crate::fs_util::{as_fs_path, join_without_symlinks, remove_or_warn, unique_name};
 use crate::layers::copy_index::CopyIndex;
-use crate::layers::dir_copy::{ChangedPaths, CopyScope, DirCopy};
+use crate::layers::dir_copy::{ChangedPaths, CommandState, CopyScope, DirCopy};
 use crate::layers::layer::LayerPart;
 use crate::layers::stack::LayerStack;
 use crate::run_context::RunContext;
@@ -191,6 +191,10 @@ impl WorkDirs {
 
     /// Returns the paths that commands have written or removed, except for those in `.git`.
     pub fn changed_paths(&self, part: LayerPart) -> Result<ChangedPaths> {
+        self.find_changed_paths(part, CommandState::Ended)
+    }
+
+    fn find_changed_paths(&self, part: LayerPart, command: CommandState) -> Result<ChangedPaths> {
         let tracked = |path: &RepoPath| {
             let kind = self.context.config.repository.kind_at(&self.commit, path);
             // If git fails, the directory is treated as tracked. Searching it can only find more
@@ -203,7 +207,7 @@ impl WorkDirs {
         let find = || {
             self.index()?
                 .part(part)
-                .changed_paths(&self.dir(part), &tracked)
+                .changed_paths(&self.dir(part), &tracked, command)
         };
         let ended_before = self.commands.lock().ended;
         let mut changed_paths = find().with_path(&self.files)?;
@@ -221,6 +225,29 @@ impl WorkDirs {
 
     /// Commits the changes in the tree.
     pub fn capture(&self, options: CaptureOptions<'_>) -> Result<CapturedChange> {
+        let repository = &self.context.config.repository;
+        self.with_capture_request(options, CommandState::Ended, |request| {
+            repository.capture(request)
+        })
+    }
+
+    /// Describes the changes in the tree while a command may still be making more.
+    pub fn preview(
+        &self,
+        options: CaptureOptions<'_>,
+        preview: &mut EditPreview,
+    ) -> Result<Option<Edits>> {
+        self.with_capture_request(options, CommandState::Running, |request| {
+            preview.of_worktree(request)
+        })
+    }
+
+    fn with_capture_request<T>(
+        &self,
+        options: CaptureOptions<'_>,
+        command: CommandState,
+        use_request: impl FnOnce(&CaptureRequest<'_>) -> ropewalk_git::Result<T>,
+    ) -> Result<T> {
         let CaptureOptions {
             writes,
             lower,
@@ -230,8 +257,8 @@ impl WorkDirs {
         } = options;
         let ChangedPaths {
             written, removed, ..
-        } = self.changed_paths(LayerPart::Tree)?;
-        Ok(self.context.config.repository.capture(&CaptureRequest {
+        } = self.find_changed_paths(LayerPart::Tree, command)?;
+        Ok(use_request(&CaptureRequest {
             start: &self.commit,
             dir: &self.dir(LayerPart::Tree),
             lower,
@@ -291,7 +318,9 @@ impl WorkDirs {
             let dir = self.dir(part);
             let changes = match commands.tree_changes.take_if(|_| part == LayerPart::Tree) {
                 Some(changes) => changes,
-                None => index.part(part).changed_paths(&dir, &|_| false)?,
+                None => index
+                    .part(part)
+                    .changed_paths(&dir, &|_| false, CommandState::Ended)?,
             };
             for touched in &changes.touched_dirs {
                 index.part_mut(part).mark_changed(touched);

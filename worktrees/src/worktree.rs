@@ -9,12 +9,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use ropewalk_git::{CapturedChange, CommitTime};
+use ropewalk_git::{CapturedChange, CommitTime, EditPreview};
 use ropewalk_sandbox::{
     CommandInput, CommandResult, LoopbackService, OutputStream, Sandbox, SandboxCommand, Shell,
     boot_id, file_tree,
 };
-use ropewalk_types::{Exit, Grants, PathSet, RepoPath};
+use ropewalk_types::{CommitId, Edits, Exit, Grants, PathSet, RepoPath};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
@@ -330,6 +330,26 @@ impl Worktree {
         });
         let span = tracing::debug_span!("capture", start = %self.0.work_dirs.commit);
         capture.instrument(span).await
+    }
+
+    /// Returns a function that describes how the files differ from the commit `since`, and that may
+    /// be called while a command runs. It blocks, and returns `None` if the files cannot be listed,
+    /// as happens when the command removes a directory at that moment.
+    pub fn edit_reader(&self, since: CommitId) -> impl FnMut() -> Option<Edits> + Send + use<> {
+        let inner = self.0.clone();
+        let context = &inner.work_dirs.context;
+        let repository = context.config.repository.clone();
+        let mut preview = EditPreview::new(repository, context.secrets.clone(), since);
+        move || {
+            let options = CaptureOptions {
+                writes: &inner.writes,
+                lower: &inner.setups,
+                excluded: &|path| inner.is_carried_or_from_setup(path),
+                message: "",
+                stamp: CommitTime { seconds: 0 },
+            };
+            inner.work_dirs.preview(options, &mut preview).ok()?
+        }
     }
 
     /// Returns the regular files in `paths` that a command wrote, sorted by path. Symlinks are not

@@ -8,13 +8,14 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use ropewalk_topology::{
-    AgentOutcome, Event, RedactedOutput, Role, Secrets, TranscriptEntry, text,
+    AgentOutcome, Edits, Event, RedactedOutput, Role, Secrets, TranscriptEntry, text,
 };
 use ropewalk_worktrees::Worktree;
 
 use super::progress::ProgressWatch;
 use crate::context::Context;
 use crate::journal::Journal;
+use crate::live_state::LiveOutput;
 
 /// The most that the entries of one launch add to the log. Later entries go only to the output.
 const MAX_LOGGED_BYTES: usize = 1 << 20;
@@ -41,7 +42,7 @@ struct State {
     journal: Arc<Journal>,
     role: Role,
     secrets: Secrets,
-    output: RedactedOutput,
+    output: LiveOutput,
     is_at_line_start: bool,
     /// The entry whose pieces are arriving. It has a buffer of its own, so that a secret is found
     /// even if other output comes between its pieces.
@@ -57,7 +58,7 @@ impl Transcript {
             journal: context.journal.clone(),
             role: role.clone(),
             secrets: context.worktrees.secrets().clone(),
-            output: context.output_buffer(),
+            output: context.live_state.open(role, None, context.output_buffer()),
             is_at_line_start: true,
             unfinished: None,
             logged_bytes: 0,
@@ -77,6 +78,11 @@ impl Transcript {
         state.finish_streamed_text();
         state.progress.observe(&entry);
         let entry = state.redact(entry);
+        match &entry {
+            TranscriptEntry::ToolCall { title, .. } => state.output.set_action(Some(title.clone())),
+            TranscriptEntry::ToolResult { .. } => {}
+            _ => state.output.set_action(None),
+        }
         state.add_line(&readable_text(&entry));
         state.record(entry);
     }
@@ -88,6 +94,7 @@ impl Transcript {
         if !matches!(state.unfinished, Some((current, _)) if current == kind) {
             state.finish_streamed_text();
             state.add_line("");
+            state.output.set_action(None);
             if kind == StreamedText::Reasoning {
                 state.add_output(b"[thinking] ");
             }
@@ -109,9 +116,14 @@ impl Transcript {
         state.record(entry);
     }
 
+    /// Lets readers see the agent's edits while it works. `read` may block.
+    pub fn offer_edits(&self, read: impl FnMut() -> Option<Edits> + Send + 'static) {
+        self.0.lock().output.offer_edits(read);
+    }
+
     /// Calls `read` with the output so far.
     pub fn read_output<T>(&self, read: impl FnOnce(&RedactedOutput) -> T) -> T {
-        read(&self.0.lock().output)
+        self.0.lock().output.with_buffer(|output| read(output))
     }
 
     /// Returns the agent's outcome once the reported tool calls show that it makes no progress.
@@ -124,8 +136,10 @@ impl Transcript {
     pub fn finish(&self) -> Vec<u8> {
         let mut state = self.0.lock();
         state.finish_streamed_text();
-        state.output.flush();
-        state.output.so_far()
+        state.output.with_buffer(|output| {
+            output.flush();
+            output.so_far()
+        })
     }
 }
 
@@ -134,8 +148,6 @@ impl State {
         if let Some(last) = bytes.last() {
             self.is_at_line_start = *last == b'\n';
             self.output.push(bytes);
-            self.journal
-                .report_activity(&self.role, &self.output.last_line());
         }
     }
 
@@ -209,9 +221,13 @@ impl State {
             entry = TranscriptEntry::Notice { text: text.into() };
         }
         // The log refuses an entry only if it comes after the end of its launch.
-        if let Err(error) = self.journal.record(&self.role, Event::Transcript(entry)) {
+        if let Err(error) = self
+            .journal
+            .record_quietly(&self.role, Event::Transcript(entry))
+        {
             tracing::debug!(%error, "a transcript entry was dropped");
         }
+        self.output.commit_soon();
     }
 }
 

@@ -91,10 +91,19 @@ impl CheckRunner<'_> {
             stop: &context.stop,
             store_artifact: &|results| context.journal.add_artifact(results),
         };
-        let mut execution = match only {
-            [] => checker.run(check, &worktree).await?,
-            tests => checker.run_only(check, tests, &worktree).await?,
+        let source = Some((id.clone(), tree.tree.clone()));
+        let live_output = context
+            .live_state
+            .open(self.role, source, context.output_buffer());
+        let publish = |bytes: &[u8]| {
+            // A hidden check's output is shown only to a user who asks for the full log.
+            if !check.hidden {
+                live_output.push(bytes);
+            }
         };
+        let mut execution = checker
+            .run_observed(check, only, &worktree, &publish)
+            .await?;
         services.end(&mut execution.output);
         let concurrency = match lock {
             Some(lock) => lock.release().map_err(lock_error)?,

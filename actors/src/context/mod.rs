@@ -28,6 +28,7 @@ use self::slots::Slots;
 pub(crate) use self::worktrees::WorktreeOutcome;
 use crate::error::{Abort, Error};
 use crate::journal::Journal;
+use crate::live_state::LiveState;
 
 /// The run halts once its agents have given up on a rate limit this many times for each slot.
 const MAX_THROTTLED_PER_SLOT: u32 = 3;
@@ -38,6 +39,7 @@ pub(crate) struct Context {
     /// The time of every git commit that the run creates. See [`commit_time`].
     pub commit_time: CommitTime,
     pub journal: Arc<Journal>,
+    pub live_state: Arc<LiveState>,
     pub repository: Repository,
     pub worktrees: Worktrees,
     pub gateway: Gateway,
@@ -86,6 +88,7 @@ impl Context {
             commit_time: journal.read(commit_time),
             gateway: journal.gateway().clone(),
             slots: Slots::new(journal.read(Run::limits), global_slots),
+            live_state: LiveState::new(journal.clone()),
             journal,
             repository,
             worktrees,

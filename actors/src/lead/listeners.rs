@@ -1,4 +1,5 @@
 //! The background tasks that wait for something outside the lead, and tell the lead by a message.
+//! One more task publishes the live state.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,7 +24,11 @@ const COMMIT_DELAY: Duration = Duration::from_millis(100);
 pub(super) fn spawn(lead: &ActorRef<Message>, context: &Context, store: &Store) -> JoinSet<()> {
     let lead = lead.clone();
     let journal = context.journal.clone();
+    let live_state = context.live_state.clone();
     let store = store.clone();
+    let mut tasks = JoinSet::new();
+    let live_store = store.clone();
+    tasks.spawn(async move { live_state.publish(&live_store).await }.in_current_span());
     let listen = async move {
         let claim = journal.claim();
         let error = tokio::select! {
@@ -33,7 +38,6 @@ pub(super) fn spawn(lead: &ActorRef<Message>, context: &Context, store: &Store) 
         };
         _ = lead.cast(Message::StoreFailed(error));
     };
-    let mut tasks = JoinSet::new();
     tasks.spawn(listen.in_current_span());
     tasks
 }

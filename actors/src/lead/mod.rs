@@ -165,6 +165,9 @@ impl LeadState {
             && let Some(reply) = self.reply.take()
         {
             self.listeners.shutdown().await;
+            if let Err(error) = self.store.clear_live(self.context.journal.claim()).await {
+                tracing::debug!(%error, "the run's live state could not be removed");
+            }
             _ = reply.send(finalize::shut_down(&self.context, self.error.take()).await);
             myself.stop(None);
         }

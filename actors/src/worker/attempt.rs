@@ -199,6 +199,8 @@ impl PackageSession {
             started: ActiveInstant::now(),
             transcript: Transcript::new(&self.context, &self.role),
         };
+        let edits = worktree.edit_reader(attempt.start.clone());
+        invocation.transcript.offer_edits(edits);
         let result = invocation.run(Workspace::Worktree(&worktree)).await?;
         self.capture_and_end(attempt, worktree, result).await
     }

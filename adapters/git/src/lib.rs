@@ -19,6 +19,7 @@ mod merge_cache;
 mod objects;
 mod parallel;
 mod path;
+mod read_beneath;
 mod refs;
 mod signature;
 
@@ -46,7 +47,7 @@ mod uncommitted;
 mod user_checkout;
 mod worktree;
 
-pub use capture::{CaptureRequest, CapturedChange, FileEdit};
+pub use capture::{CaptureRequest, CapturedChange, EditPreview, FileEdit};
 pub use error::{GitError, Result};
 pub use fast_forward::MergeLock;
 pub use history::HistoryCommit;

@@ -170,6 +170,19 @@ impl Store {
         file.is_ok_and(|file| file.try_lock_shared().is_err())
     }
 
+    /// Like [`Self::is_claimed`], but also sees a command on another machine that shares the store.
+    pub async fn is_claimed_anywhere(&self, run: &RunId) -> Result<bool, StoreError> {
+        if self.is_claimed(run) || !self.is_shared() {
+            return Ok(self.is_claimed(run));
+        }
+        // PostgreSQL lists an advisory lock by the two halves of its key.
+        let select = "SELECT 1 FROM pg_locks
+            WHERE locktype = 'advisory' AND objsubid = 1 AND granted
+            AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+            AND (classid::bigint << 32 | objid::bigint) = hashtextextended($1, 0)";
+        self.database.execute(select, values![run.as_str()]).await
+    }
+
     fn claims_dir(&self) -> PathBuf {
         self.state_dir.join("claims")
     }

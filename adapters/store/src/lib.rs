@@ -9,6 +9,7 @@ mod error;
 mod kv;
 mod lease;
 mod lesson_proposals;
+mod live;
 mod log;
 mod mailbox;
 mod notifier;
@@ -29,6 +30,10 @@ use std::{fmt, io};
 pub use crate::claim::RunClaim;
 pub use crate::error::StoreError;
 pub use crate::kv::{RecordVersion, VersionedRecord};
+pub use crate::live::{
+    EditsRequest, LiveBatch, LiveContent, LiveKey, LiveSource, LiveUpdate, OutputChunk,
+    StoredEditsRequest,
+};
 pub use crate::log::{CommitPack, EventBatch, LogHead};
 pub use crate::mailbox::RequestId;
 use crate::notifier::SharedListener;

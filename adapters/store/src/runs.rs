@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Store;
 use crate::error::StoreError;
+use crate::live::DELETE_LIVE_STATE;
 use crate::queue::{QueueState, QueuedJob};
 use crate::sql::{TransactionLock, Value, values};
 use crate::summary::RunSummary;
@@ -170,7 +171,8 @@ impl Store {
     pub async fn delete_run(&self, run: &RunId) -> Result<bool, StoreError> {
         const DELETE_RUN: &str =
             "DELETE FROM runs WHERE id = $1 AND NOT EXISTS (SELECT 1 FROM queue WHERE run = $1)";
-        const DELETE_DEPENDENT_ROWS: [&str; 6] = [
+        const DELETE_DEPENDENT_ROWS: [&str; 7] = [
+            DELETE_LIVE_STATE,
             "DELETE FROM events WHERE run = $1",
             "DELETE FROM artifacts WHERE run = $1",
             "DELETE FROM parcels WHERE run = $1",

@@ -5,6 +5,7 @@
 //! daemon's HTTP API.
 
 mod approval;
+mod diff;
 pub mod environment;
 mod error;
 pub mod export;
@@ -21,8 +22,11 @@ mod requests;
 pub mod retention;
 mod service;
 mod stored_run;
+mod watch;
+mod watch_reader;
 
 pub use approval::{PackageApproval, PreparedApproval, find_package, require_package};
+pub use diff::RunDiff;
 pub use error::ServiceError;
 pub use http::{HttpRunService, http_client};
 pub use local::{DEFAULT_LEASE, LocalRunService, RunDriver, claim_run};
@@ -35,3 +39,5 @@ pub use requests::{
 };
 pub use service::{DerivedRun, ListScope, RequestOutcome, RunLog, RunService};
 pub use stored_run::{StoredRun, pending_requests};
+pub use watch::{EditsUpdate, EventUpdate, OutputUpdate, WatchCallback, WatchOptions, WatchUpdate};
+pub use watch_reader::WatchReader;

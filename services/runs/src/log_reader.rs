@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ropewalk_store::{NotificationTopic, QueueState, Store, StoreError, Subscription};
+use ropewalk_store::{NotificationTopic, QueueState, RunEntry, Store, StoreError, Subscription};
 use ropewalk_topology::{EventRecord, RunId};
 
 const PAGE_RECORDS: u32 = 500;
@@ -29,12 +29,42 @@ pub struct LogPage {
     pub is_last: bool,
 }
 
+impl LogPage {
+    /// Whether the page has no room for more events, so that the log may go on.
+    pub(crate) fn is_full(&self) -> bool {
+        self.records.len() == PAGE_RECORDS as usize
+    }
+}
+
+/// Whether a process is driving the run, or a daemon is going to.
+pub(crate) async fn is_active(store: &Store, entry: &RunEntry) -> Result<bool, StoreError> {
+    if entry.job.is_none() {
+        return store.is_claimed_anywhere(&entry.summary.run).await;
+    }
+    Ok(matches!(
+        entry.queue_state,
+        Some(QueueState::Queued | QueueState::Running)
+    ))
+}
+
 impl LogReader {
     pub(crate) fn new(store: Store, run: RunId, position: u64) -> Self {
-        let changes = store.subscribe(&[
+        Self::with_topics(store, run, position, [])
+    }
+
+    /// Like [`Self::new`], for a reader that also waits for changes to `topics`.
+    pub(crate) fn with_topics(
+        store: Store,
+        run: RunId,
+        position: u64,
+        topics: impl IntoIterator<Item = NotificationTopic>,
+    ) -> Self {
+        let mut all_topics = vec![
             NotificationTopic::Log(run.clone()),
             NotificationTopic::Queue,
-        ]);
+        ];
+        all_topics.extend(topics);
+        let changes = store.subscribe(&all_topics);
         Self {
             store,
             run,
@@ -54,15 +84,10 @@ impl LogReader {
         // The entry is read first, so that the events of a run that has just stopped are not
         // missed.
         let entry = self.store.entry(&self.run).await?;
-        let is_active = if entry.job.is_some() {
+        if entry.job.is_some() {
             self.recheck_interval = QUEUED_RECHECK_INTERVAL;
-            matches!(
-                entry.queue_state,
-                Some(QueueState::Queued | QueueState::Running)
-            )
-        } else {
-            self.store.is_claimed(&self.run)
-        };
+        }
+        let is_active = is_active(&self.store, &entry).await?;
         let records = self
             .store
             .records_after(&self.run, self.position, PAGE_RECORDS)

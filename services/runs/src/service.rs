@@ -6,6 +6,7 @@ use ropewalk_store::{RunEntry, Store};
 use ropewalk_topology::{EventRecord, Run, RunId};
 
 use crate::approval::PreparedApproval;
+use crate::diff::RunDiff;
 use crate::error::ServiceError;
 use crate::export::ExportedFiles;
 use crate::report::{ReportOptions, RunReport};
@@ -13,6 +14,7 @@ use crate::requests::{
     ApproveRequest, RebaseRequest, ResumeRequest, ReviseRequest, SubmitRequest, SubmitResponse,
     TellRequest,
 };
+use crate::watch::{WatchCallback, WatchOptions};
 
 /// Finds, reads and controls the runs that one caller may see.
 #[async_trait]
@@ -29,6 +31,19 @@ pub trait RunService: Send + Sync {
 
     /// Reads the events that a run has recorded so far.
     async fn log(&self, run: &RunId) -> Result<RunLog, ServiceError>;
+
+    /// Passes a run's events to `on_update`, together with the output and the edits of the agents
+    /// and checks that are running.
+    async fn watch(
+        &self,
+        run: &RunId,
+        options: WatchOptions,
+        on_update: WatchCallback<'_>,
+    ) -> Result<(), ServiceError>;
+
+    /// Returns the edits of a package's running attempt, or else the package's last change. Without
+    /// a package, it returns the run's merged result.
+    async fn diff(&self, run: &RunId, package: Option<&str>) -> Result<RunDiff, ServiceError>;
 
     /// Renders a run's report.
     async fn report(&self, run: &RunId, options: ReportOptions) -> Result<RunReport, ServiceError>;
@@ -82,7 +97,7 @@ pub trait RunService: Send + Sync {
     /// allowlists, and lets the run continue.
     async fn approve(&self, approval: PreparedApproval) -> Result<RequestOutcome, ServiceError>;
 
-    /// Returns the store, for reading what the HTTP API does not offer, such as prompts and diffs.
+    /// Returns the store, for reading what the HTTP API does not offer, such as any artifact.
     /// It fails with [`ServiceError::LocalOnly`] if the runs are on a remote daemon.
     fn local_store(&self) -> Result<&Store, ServiceError>;
 }

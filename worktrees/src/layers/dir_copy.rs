@@ -140,6 +140,23 @@ pub struct ChangedPaths {
     pub touched_dirs: Vec<PathBuf>,
 }
 
+/// Whether the command whose changes are looked for is still at work.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum CommandState {
+    Running,
+    Ended,
+}
+
+impl CommandState {
+    /// Restores the permissions that a command took from a directory, unless it could still notice.
+    fn prepare_to_list(self, dir: &Path) -> io::Result<()> {
+        match self {
+            Self::Running => Ok(()),
+            Self::Ended => make_accessible(dir),
+        }
+    }
+}
+
 impl DirCopy {
     /// Makes `dir` contain exactly the part of `merged` that is in `scope`. `self` describes the
     /// previous copy into `dir`, whose unchanged files are left in place.
@@ -165,7 +182,7 @@ impl DirCopy {
                     same.then_some(CopiedEntry::File { layer, state })
                 }
                 (Some((MergedEntry::Dir(_), _)), Some(CopiedEntry::Dir(copied))) => copied
-                    .still_describes(&entry)?
+                    .still_describes(&entry, CommandState::Ended)?
                     .then_some(CopiedEntry::Dir(copied)),
                 _ => None,
             };
@@ -252,11 +269,11 @@ impl DirCopy {
     }
 
     /// Whether `entry` is still the directory that was copied, and no command has replaced it.
-    fn still_describes(&self, entry: &fs::DirEntry) -> io::Result<bool> {
+    fn still_describes(&self, entry: &fs::DirEntry, command: CommandState) -> io::Result<bool> {
         if !entry.file_type()?.is_dir() {
             return Ok(false);
         }
-        make_accessible(&entry.path())?;
+        command.prepare_to_list(&entry.path())?;
         Ok(self.whole || !whiteout::is_opaque(&entry.path()))
     }
 
@@ -276,8 +293,10 @@ impl DirCopy {
         &self,
         root: &Path,
         tracked: &dyn Fn(&RepoPath) -> bool,
+        command: CommandState,
     ) -> io::Result<ChangedPaths> {
         let mut search = ChangeSearch {
+            command,
             root,
             tracked,
             changed_paths: ChangedPaths::default(),
@@ -302,6 +321,7 @@ fn match_dir_metadata(dir: &Path, source: &Metadata) -> io::Result<()> {
 
 /// The state of one walk by [`DirCopy::changed_paths`].
 struct ChangeSearch<'a> {
+    command: CommandState,
     root: &'a Path,
     tracked: &'a dyn Fn(&RepoPath) -> bool,
     changed_paths: ChangedPaths,
@@ -309,6 +329,14 @@ struct ChangeSearch<'a> {
 
 impl ChangeSearch<'_> {
     fn compare(&mut self, copied: &DirCopy, dir: &Path) -> io::Result<()> {
+        // A preview leaves out the directories of setup's output, which can be huge.
+        let is_below_root = dir.parent().is_some();
+        if self.command == CommandState::Running
+            && is_below_root
+            && !(self.tracked)(&to_repo_path(dir))
+        {
+            return Ok(());
+        }
         if !self.has_same_entries(copied, dir)? {
             self.changed_paths.touched_dirs.push(dir.to_owned());
             return self.compare_entries(copied, dir);
@@ -327,7 +355,8 @@ impl ChangeSearch<'_> {
         let Some(checkpoint) = &copied.checkpoint else {
             return Ok(false);
         };
-        let location = self.root.join(dir);
+        // The dot makes the open fail, and not block, if a FIFO has taken the directory's place.
+        let location = self.root.join(dir).join(".");
         let handle = match File::open(&location) {
             Ok(handle) if FileStamp::of(&handle.metadata()?) == checkpoint.stamp => handle,
             _ => return Ok(false),
@@ -339,7 +368,7 @@ impl ChangeSearch<'_> {
     }
 
     fn compare_entries(&mut self, copied: &DirCopy, dir: &Path) -> io::Result<()> {
-        make_accessible(&self.root.join(dir))?;
+        self.command.prepare_to_list(&self.root.join(dir))?;
         let mut missing: BTreeMap<_, _> = copied.copies.iter().collect();
         for entry in fs::read_dir(self.root.join(dir))? {
             let entry = entry?;
@@ -353,7 +382,7 @@ impl ChangeSearch<'_> {
                     continue;
                 }
                 Some(CopiedEntry::File { .. }) if !is_dir => {}
-                Some(CopiedEntry::Dir(inner)) if inner.still_describes(&entry)? => {
+                Some(CopiedEntry::Dir(inner)) if inner.still_describes(&entry, self.command)? => {
                     self.compare(inner, &path())?;
                     continue;
                 }
@@ -374,7 +403,7 @@ impl ChangeSearch<'_> {
     fn find_replaced(&mut self, dir: &Path) -> io::Result<()> {
         let location = self.root.join(dir);
         let path = to_repo_path(dir);
-        make_accessible(&location)?;
+        self.command.prepare_to_list(&location)?;
         if whiteout::is_opaque(&location) {
             self.changed_paths.removed.push(path);
         } else if (self.tracked)(&path) {

@@ -2,18 +2,20 @@
 
 use std::time::Duration;
 
+use ropewalk_git::EditPreview;
 use ropewalk_llm::LlmError;
 use ropewalk_topology::agent::{
     AgentEvent, AgentMode, AgentSessionEnd, ArtifactTexts, Conversation, ConversationPhase,
     ModelReply, ModelRequest, SessionPrompt, Termination,
 };
-use ropewalk_topology::{AgentOutcome, Digest, RepoPath, Run};
+use ropewalk_topology::{AgentOutcome, Digest, RepoPath, Run, TranscriptEntry};
 use tokio::time::{sleep, timeout};
 
 use super::model_client::ModelClient;
 use super::task_context::TaskRunner;
 use crate::agents::driver::AgentResult;
 use crate::agents::invocation::USAGE_GRACE;
+use crate::context::Context;
 use crate::error::{Abort, Error};
 
 /// How often a call is tried after server errors and broken replies. The gateway itself waits out
@@ -27,6 +29,7 @@ impl TaskRunner<'_> {
     pub async fn run(self) -> Result<AgentResult, Abort> {
         self.inherit_conversation().await?;
         self.start_conversation().await?;
+        self.offer_edits();
         let (mut outcome, answer) = match self.run_loop().await {
             // A check was stopped, or a failed setup has halted the run.
             Err(Abort::Stopped) => {
@@ -48,6 +51,26 @@ impl TaskRunner<'_> {
             answer,
             files: Some(files),
         })
+    }
+
+    /// Lets readers see how the agent's latest commit differs from the start of its attempt.
+    fn offer_edits(&self) {
+        if self.task.package.is_none() {
+            return;
+        }
+        let Context {
+            repository,
+            worktrees,
+            journal,
+            ..
+        } = self.context;
+        let (secrets, start) = (worktrees.secrets().clone(), self.task.start.clone());
+        let mut preview = EditPreview::new(repository.clone(), secrets, start);
+        let (journal, role) = (journal.clone(), self.role.clone());
+        self.invocation.transcript.offer_edits(move || {
+            let files = journal.read(|run| Some(run.conversation(&role)?.files().clone()))?;
+            preview.of_commit(&files.commit).ok()
+        });
     }
 
     /// Returns the outcome, and the agent's summary if it finished.
@@ -196,8 +219,13 @@ impl TaskRunner<'_> {
             ..reply.redacted(self.context.worktrees.secrets())
         };
         let actions = reply.proposals(self.settings.actions).len();
+        let message = TranscriptEntry::Message {
+            text: reply.text.clone(),
+        };
         let reply = self.store_text(&serde_json::to_string(&reply).map_err(Error::bug)?);
-        self.record(AgentEvent::ModelReplied { reply, actions })
+        self.record(AgentEvent::ModelReplied { reply, actions })?;
+        self.invocation.transcript.record(message);
+        Ok(())
     }
 
     async fn handle_failed_call(

@@ -9,7 +9,7 @@ use ropewalk_topology::agent::{
     Conversation, ItemSource, ModelReply, Question, Termination, ToolCall, ToolError,
     ToolErrorCode, ToolObservation, authorize, locate,
 };
-use ropewalk_topology::{CheckId, RepoPath, Snapshot, text};
+use ropewalk_topology::{CheckId, RepoPath, Snapshot, TranscriptEntry, text};
 
 use super::task_context::TaskRunner;
 use crate::check_runner::CheckRunner;
@@ -50,7 +50,15 @@ impl TaskRunner<'_> {
             action: call.headline(),
             fingerprint: call.fingerprint(),
         };
-        self.record_once(ActionProgress::Proposed, proposed)?;
+        let transcript = &self.invocation.transcript;
+        if self.conversation(Conversation::progress) < ActionProgress::Proposed {
+            self.record(proposed)?;
+            transcript.record(TranscriptEntry::ToolCall {
+                id: key.to_string(),
+                tool: call.tool.clone(),
+                title: call.headline(),
+            });
+        }
         let (output, error) = match self.execute(key, call, reply).await {
             Ok(output) => (output, None),
             Err(ToolFailure::Rejected(error)) => {
@@ -61,6 +69,11 @@ impl TaskRunner<'_> {
             Err(ToolFailure::Aborted(abort)) => return Err(abort),
         };
         tracing::debug!(key, ?error, "a tool call has ended");
+        let result = TranscriptEntry::ToolResult {
+            id: key.to_string(),
+            is_error: error.is_some(),
+            text: output.text.clone(),
+        };
         self.record(AgentEvent::ActionObserved(ToolObservation {
             key,
             error,
@@ -69,6 +82,7 @@ impl TaskRunner<'_> {
             offer: output.offer,
             conclusion: output.conclusion,
         }))?;
+        transcript.record(result);
         Ok(())
     }
 

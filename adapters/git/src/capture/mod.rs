@@ -7,6 +7,7 @@
 mod content;
 mod file_edit;
 mod plaintexts;
+mod preview;
 mod scope;
 mod status_scan;
 
@@ -16,6 +17,7 @@ use ropewalk_types::{CommitId, PathChange, PathSet, RepoPath, Secrets, Snapshot}
 
 use self::content::ValidatedChange;
 pub use self::file_edit::FileEdit;
+pub use self::preview::EditPreview;
 use self::scope::Scope;
 use crate::error::{GitError, Result};
 use crate::path::RepoPathExt;
@@ -26,7 +28,7 @@ pub struct CaptureRequest<'a> {
     /// The commit that the worktree started from. It becomes the parent of the new commit.
     pub start: &'a CommitId,
     /// The directory with the written files, which is an overlay's upper directory or a plain
-    /// worktree. No worker may be running in it.
+    /// worktree. Only for an [`EditPreview`] may a worker still be running in it.
     pub dir: &'a Path,
     /// The overlay's lower layers, topmost first. They are read only for untracked rule files, such
     /// as a `.gitignore` that setup created.

@@ -13,8 +13,9 @@ use ropewalk_types::RepoPath;
 use super::{CaptureAbort, CaptureRequest, CaptureResult};
 use crate::Repository;
 use crate::error::{GitError, IoResultExt, Result, if_present};
-use crate::objects::TreeEntry;
+use crate::objects::{Mode, TreeEntry};
 use crate::path::{RepoPathExt, root};
+use crate::read_beneath::read_beneath;
 
 /// Git also ignores a `.gitignore` or `.gitattributes` that is larger than this.
 const MAX_RULE_FILE_BYTES: u64 = 100 << 20;
@@ -30,6 +31,8 @@ pub(super) struct Scope<'a> {
     pub prefix: RepoPath,
     pub written: BTreeSet<RepoPath>,
     pub removed: BTreeSet<RepoPath>,
+    /// Whether the files may change at any moment, and must be left exactly as they are.
+    pub is_worker_running: bool,
 }
 
 impl<'a> Scope<'a> {
@@ -41,6 +44,7 @@ impl<'a> Scope<'a> {
             prefix: root(),
             written: request.written.iter().cloned().collect(),
             removed: request.removed.iter().cloned().collect(),
+            is_worker_running: false,
         })
     }
 
@@ -61,6 +65,7 @@ impl<'a> Scope<'a> {
             prefix: self.full_path(path),
             written: BTreeSet::new(),
             removed: BTreeSet::new(),
+            is_worker_running: self.is_worker_running,
         })
     }
 
@@ -72,6 +77,16 @@ impl<'a> Scope<'a> {
     /// Where `path` is on disk.
     pub fn host_path(&self, path: &RepoPath) -> PathBuf {
         self.full_path(path).to_host_path(self.request.dir)
+    }
+
+    /// Returns the metadata of `path`, or `None` if nothing is there. Once the worker has ended,
+    /// this also makes the path readable.
+    pub fn metadata(&self, path: &RepoPath) -> io::Result<Option<Metadata>> {
+        let host_path = self.host_path(path);
+        if self.is_worker_running {
+            return if_present(fs::symlink_metadata(host_path));
+        }
+        make_readable(&host_path)
     }
 
     /// What the worker started with at `path`.
@@ -120,7 +135,11 @@ impl<'a> Scope<'a> {
             fs::read(host_path).with_path(host_path).map(Some)
         };
         let host_path = self.host_path(file);
-        if let Ok(Some(metadata)) = make_readable(&host_path) {
+        if let Ok(Some(metadata)) = self.metadata(file) {
+            if self.is_worker_running {
+                let (top, path) = (self.request.dir, self.full_path(file));
+                return Ok(read_beneath(top, &path, Mode::File, MAX_RULE_FILE_BYTES).ok());
+            }
             return read(&host_path, metadata);
         }
         if self.is_removed(file) || self.written.contains(file) {
@@ -141,7 +160,7 @@ impl<'a> Scope<'a> {
 
 /// Restores the owner's permission to read `path` if the worker removed it, and returns the
 /// metadata, or `None` if nothing is there. A symlink is not followed.
-pub(super) fn make_readable(path: &Path) -> io::Result<Option<Metadata>> {
+fn make_readable(path: &Path) -> io::Result<Option<Metadata>> {
     let Some(metadata) = if_present(fs::symlink_metadata(path))? else {
         return Ok(None);
     };

@@ -5,13 +5,14 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
+use std::time::{Duration, SystemTime};
 
 use git2::Oid;
 use gix_ignore::glob::Pattern;
 use ropewalk_types::RepoPath;
 
 use super::CaptureResult;
-use super::scope::{Scope, make_readable};
+use super::scope::Scope;
 use crate::error::Result;
 use crate::objects::{Mode, TreeEntry};
 use crate::path::{RepoPathExt, is_unsafe_name, root, rule_matches};
@@ -42,6 +43,8 @@ const TOOL_CACHES: [&str; 17] = [
 pub(super) struct FoundFile {
     pub mode: Mode,
     pub bytes: u64,
+    /// The file's ctime, which no command can set.
+    pub changed_at: SystemTime,
     /// What the worker started with at this path, unless that was a directory.
     pub old: Option<TreeEntry>,
 }
@@ -105,7 +108,7 @@ pub(super) fn scan<'a>(scope: &Scope<'a>) -> CaptureResult<(Status, Vec<Scope<'a
         submodules: BTreeMap::new(),
         named,
     };
-    scope.check_read(&root(), make_readable(&scope.host_path(&root())))?;
+    scope.check_read(&root(), scope.metadata(&root()))?;
     scan.visited
         .insert(root(), DiskEntry::Directory(IgnoreStatus::Included));
     for path in &scope.removed {
@@ -204,7 +207,7 @@ impl<'a> StatusScan<'_, 'a> {
     /// Compares what is on disk at `path` with what is tracked there, and updates the status.
     fn examine(&mut self, path: &RepoPath, inherited: IgnoreStatus) -> CaptureResult<DiskEntry> {
         let scope = self.scope;
-        let Some(metadata) = scope.check_read(path, make_readable(&scope.host_path(path)))? else {
+        let Some(metadata) = scope.check_read(path, scope.metadata(path))? else {
             return Ok(DiskEntry::Missing);
         };
         let Some(mode) = Mode::from_bits(metadata.mode()) else {
@@ -243,10 +246,15 @@ impl<'a> StatusScan<'_, 'a> {
         if is_dir {
             return Ok(DiskEntry::Directory(ignore_status));
         }
-        let bytes = metadata.len();
-        self.status
-            .files
-            .insert(path.clone(), FoundFile { mode, bytes, old });
+        let seconds = metadata.ctime().try_into().unwrap_or_default();
+        let file = FoundFile {
+            mode,
+            bytes: metadata.len(),
+            changed_at: SystemTime::UNIX_EPOCH
+                + Duration::new(seconds, metadata.ctime_nsec() as u32),
+            old,
+        };
+        self.status.files.insert(path.clone(), file);
         Ok(DiskEntry::Leaf)
     }
 

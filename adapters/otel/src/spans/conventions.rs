@@ -16,6 +16,7 @@ use super::span::{ContentKind, ContentSource, Span, SpanEvent, SpanId, SpanKind,
 /// The error of a span whose end is missing from the log.
 pub(super) const INTERRUPTED: &str = "interrupted";
 const MAX_MODEL_CHARS: usize = 100;
+const MAX_TOOL_NAME_BYTES: usize = 64;
 
 fn operation(name: &str, subject: &str, record: &EventRecord, parent: Option<SpanId>) -> Span {
     let mut span = Span::begin(name, record, parent, format!("{name} {subject}"));
@@ -148,10 +149,15 @@ pub(super) fn tool(record: &EventRecord, parent: SpanId, key: u64, action: &str)
         .next()
         .and_then(Tool::named)
         .map_or("unknown", Tool::name);
+    let mut span = tool_span(record, parent, name, action);
+    span.set("ropewalk.action.key", key);
+    span
+}
+
+fn tool_span(record: &EventRecord, parent: SpanId, name: &str, action: &str) -> Span {
     let mut span = operation("execute_tool", name, record, Some(parent));
     span.set("gen_ai.tool.name", name);
     span.set("gen_ai.tool.type", "function");
-    span.set("ropewalk.action.key", key);
     span.content.push((
         ContentKind::Action,
         ContentSource::Inline(action.to_owned()),
@@ -165,6 +171,35 @@ pub(super) fn finish_tool(span: &mut Span, observation: &ToolObservation) -> Opt
         ContentSource::Artifact(observation.output.digest),
     ));
     observation.error.map(variant_name)
+}
+
+/// The span of a tool call that an agent's program has reported. A name that does not look like an
+/// identifier is text from the model, so it must not become an attribute.
+pub(super) fn reported_tool(record: &EventRecord, parent: SpanId, tool: &str, title: &str) -> Span {
+    let is_identifier = (1..=MAX_TOOL_NAME_BYTES).contains(&tool.len())
+        && tool
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
+    let name = if is_identifier { tool } else { "unknown" };
+    tool_span(record, parent, name, title)
+}
+
+pub(super) fn finish_reported_tool(
+    span: &mut Span,
+    is_error: bool,
+    result: &str,
+) -> Option<String> {
+    let result = ContentSource::Inline(result.to_owned());
+    span.content.push((ContentKind::ToolResult, result));
+    is_error.then(|| "failed".to_owned())
+}
+
+/// The span of an agent's message or reasoning, which takes no time.
+pub(super) fn message(name: &str, record: &EventRecord, parent: SpanId, text: &str) -> Span {
+    let mut span = Span::begin(name, record, Some(parent), name.to_owned());
+    let text = ContentSource::Inline(text.to_owned());
+    span.content.push((ContentKind::Output, text));
+    span
 }
 
 pub(super) fn check(run: &Run, record: &EventRecord, parent: SpanId, evidence: &Evidence) -> Span {

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::mem;
 
 use ropewalk_topology::agent::AgentEvent;
-use ropewalk_topology::{AgentOutcome, CallId, Cost, Event, EventRecord, IllegalEvent, Role, Run};
+use ropewalk_topology::{
+    AgentOutcome, CallId, Cost, Event, EventRecord, IllegalEvent, Role, Run, TranscriptEntry,
+};
 
 use super::conventions::{self, INTERRUPTED};
 use super::span::{ContentKind, ContentSource, Span, SpanId, variant_name};
@@ -37,7 +39,10 @@ struct Trace {
     sessions: BTreeMap<Role, Span>,
     /// The span of each running agent, and what the agent has spent.
     invocations: BTreeMap<Role, (Span, Cost)>,
+    /// The built-in agent's tool call that is under way.
     tools: BTreeMap<Role, Span>,
+    /// The tool calls that other agents have reported and not finished, by their ids.
+    reported_tools: BTreeMap<Role, BTreeMap<String, Span>>,
     calls: BTreeMap<CallId, Span>,
     /// When a supervisor last recorded an event.
     last_at_ms: u64,
@@ -55,6 +60,7 @@ impl Trace {
             sessions: BTreeMap::new(),
             invocations: BTreeMap::new(),
             tools: BTreeMap::new(),
+            reported_tools: BTreeMap::new(),
             calls: BTreeMap::new(),
             ended: Vec::new(),
         }
@@ -143,6 +149,7 @@ impl Trace {
                     self.ended.push(span.end(at_ms, error));
                 }
             }
+            Event::Transcript(entry) => self.add_transcript_entry(record, invocation, entry),
             Event::CheckFinished(evidence) => {
                 let parent = self.tools.get(role).map_or(invocation, |tool| tool.id);
                 self.ended
@@ -150,6 +157,39 @@ impl Trace {
             }
             _ => {}
         }
+    }
+
+    fn add_transcript_entry(
+        &mut self,
+        record: &EventRecord,
+        parent: SpanId,
+        entry: &TranscriptEntry,
+    ) {
+        let role = &record.session.role;
+        let open_tools = self.reported_tools.entry(role.clone()).or_default();
+        let ended = match entry {
+            TranscriptEntry::Message { text } => {
+                Some(conventions::message("message", record, parent, text))
+            }
+            TranscriptEntry::Reasoning { text } => {
+                Some(conventions::message("reasoning", record, parent, text))
+            }
+            // The built-in agent's call has a span already, which its own events describe.
+            TranscriptEntry::ToolCall { .. } if self.tools.contains_key(role) => None,
+            TranscriptEntry::ToolCall { id, tool, title } => {
+                let span = conventions::reported_tool(record, parent, tool, title);
+                let with_same_id = open_tools.insert(id.clone(), span);
+                with_same_id.map(|span| span.end(record.at_ms, None))
+            }
+            TranscriptEntry::ToolResult { id, is_error, text } => {
+                open_tools.remove(id).map(|mut span| {
+                    let error = conventions::finish_reported_tool(&mut span, *is_error, text);
+                    span.end(record.at_ms, error)
+                })
+            }
+            TranscriptEntry::Notice { .. } => None,
+        };
+        self.ended.extend(ended);
     }
 
     /// Returns the span of a role's session. Starts that span and its ancestors if necessary, and
@@ -198,6 +238,13 @@ impl Trace {
         if let Some(tool) = self.tools.remove(role) {
             self.ended.push(tool.end(at_ms, Some(INTERRUPTED.into())));
         }
+        // An agent need not report the results of its calls.
+        let error = (*outcome != AgentOutcome::Done).then(|| INTERRUPTED.to_owned());
+        let reported = self.reported_tools.remove(role).unwrap_or_default();
+        let reported = reported
+            .into_values()
+            .map(|tool| tool.end(at_ms, error.clone()));
+        self.ended.extend(reported);
         let Some((mut span, spent)) = self.invocations.remove(role) else {
             return;
         };

@@ -35,6 +35,10 @@ pub enum NotificationTopic {
     Mailbox(RunId),
     /// Events were appended to the run's log.
     Log(RunId),
+    /// The run's live output or edits have changed, or a request for edits was answered.
+    Live(RunId),
+    /// A reader has asked for the edits of the run's agents.
+    EditsRequests(RunId),
 }
 
 impl NotificationTopic {
@@ -45,6 +49,8 @@ impl NotificationTopic {
             Self::Queue => String::new(),
             Self::Mailbox(run) => format!("mailbox-{run}-"),
             Self::Log(run) => format!("log-{run}-"),
+            Self::Live(run) => format!("live-{run}-"),
+            Self::EditsRequests(run) => format!("edits-{run}-"),
         }
     }
 }

@@ -1,10 +1,11 @@
 //! Reads a run's log from a daemon as server-sent events, and reconnects when the stream breaks.
 
+use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
 use futures::StreamExt;
 use http_body_util::BodyExt;
-use reqwest::Body;
+use reqwest::{Body, Method};
 use ropewalk_actors::Error;
 use ropewalk_topology::{EventRecord, RunId};
 use sse_stream::SseStream;
@@ -31,15 +32,30 @@ pub(super) async fn read(
     until: ReadUntil,
     mut on_record: impl FnMut(EventRecord),
 ) -> Result<(), Error> {
-    let follow = until == ReadUntil::RunStops;
-    let mut position = 0;
+    let query = format!("follow={}", until == ReadUntil::RunStops);
+    let on_event = |_, data: &str| {
+        on_record(serde_json::from_str(data).map_err(unreadable)?);
+        Ok(ControlFlow::Continue(()))
+    };
+    read_stream(connection, &[run.as_str(), "events"], &query, on_event).await
+}
+
+/// Passes the id and the data of each server-sent event to `on_event`, until the stream ends or
+/// `on_event` breaks. After a reconnection, the stream continues from the last id.
+pub(super) async fn read_stream(
+    connection: &Connection,
+    path: &[&str],
+    query: &str,
+    mut on_event: impl FnMut(Option<u64>, &str) -> Result<ControlFlow<()>, Error>,
+) -> Result<(), Error> {
+    let mut last_id: Option<u64> = None;
     let mut last_contact = Instant::now();
     loop {
-        let query = format!("after={position}&follow={follow}");
-        match connection
-            .get(&[run.as_str(), "events"], Some(&query))
-            .await
-        {
+        let mut request = connection.request(Method::GET, path, Some(query));
+        if let Some(id) = last_id {
+            request = request.header("last-event-id", id);
+        }
+        match connection.send(request).await {
             Ok(response) => {
                 // Keep-alive comments count as contact too, and they never come out of the parser.
                 let body = Body::from(response).map_frame(|frame| {
@@ -52,10 +68,12 @@ pub(super) async fn read(
                     if event.event.as_deref() == Some("end") {
                         return Ok(());
                     }
-                    if let Some(data) = event.data {
-                        on_record(serde_json::from_str(&data).map_err(unreadable)?);
-                        position += 1;
+                    let Some(data) = event.data else { continue };
+                    let id = event.id.and_then(|id| id.parse().ok());
+                    if on_event(id, &data)?.is_break() {
+                        return Ok(());
                     }
+                    last_id = id.or(last_id);
                 }
             }
             Err(error) if error.is_refusal() => return Err(error),

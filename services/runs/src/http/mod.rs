@@ -2,6 +2,7 @@
 
 mod connection;
 mod events;
+mod watch;
 
 use async_trait::async_trait;
 use reqwest::header::ACCEPT;
@@ -17,6 +18,7 @@ pub use self::connection::http_client;
 use self::connection::{Connection, read_json, unreadable};
 use self::events::ReadUntil;
 use crate::approval::{PackageApproval, PreparedApproval};
+use crate::diff::RunDiff;
 use crate::environment::variable;
 use crate::error::ServiceError;
 use crate::export::{self, ExportedFiles};
@@ -26,6 +28,7 @@ use crate::requests::{
     ReviseRequest, SubmitBody, SubmitRequest, SubmitResponse, TellRequest,
 };
 use crate::service::{DerivedRun, ListScope, RequestOutcome, RunLog, RunService};
+use crate::watch::{WatchCallback, WatchOptions};
 
 /// The runs on a daemon, as the holder of one token sees them.
 pub struct HttpRunService {
@@ -141,6 +144,34 @@ impl RunService for HttpRunService {
         .await?;
         let run = Run::replay(&records).map_err(Error::from)?;
         Ok(RunLog { run, records })
+    }
+
+    async fn watch(
+        &self,
+        run: &RunId,
+        options: WatchOptions,
+        on_update: WatchCallback<'_>,
+    ) -> Result<(), ServiceError> {
+        Ok(watch::read(&self.connection, run, &options, on_update).await?)
+    }
+
+    async fn diff(&self, run: &RunId, package: Option<&str>) -> Result<RunDiff, ServiceError> {
+        let query = watch::query_string(&[("package", package)]);
+        let request = || {
+            self.connection
+                .request(Method::GET, &[run.as_str(), "diff"], Some(&query))
+        };
+        let mut diff: RunDiff = read_json(self.connection.send(request()).await?).await?;
+        // JSON cannot hold a patch that is not UTF-8, so such a patch is fetched again as it is.
+        let is_lossy = String::from_utf8_lossy(&diff.patch).contains(char::REPLACEMENT_CHARACTER);
+        if is_lossy && diff.running.is_none() {
+            let response = self
+                .connection
+                .send(request().header(ACCEPT, "text/x-diff"))
+                .await?;
+            diff.patch = response.bytes().await.map_err(unreadable)?.into();
+        }
+        Ok(diff)
     }
 
     async fn report(&self, run: &RunId, options: ReportOptions) -> Result<RunReport, ServiceError> {

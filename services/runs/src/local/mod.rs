@@ -16,7 +16,8 @@ use ropewalk_topology::{Run, RunId, Tenant};
 use tokio::task::block_in_place;
 
 pub use self::driver::{DEFAULT_LEASE, RunDriver, claim_run};
-use crate::approval::{PackageApproval, PreparedApproval};
+use crate::approval::{PackageApproval, PreparedApproval, find_package};
+use crate::diff::{self, RunDiff};
 use crate::environment::current_repository;
 use crate::error::ServiceError;
 use crate::export::{self, ExportedFiles};
@@ -29,6 +30,8 @@ use crate::requests::{
 };
 use crate::service::{DerivedRun, ListScope, RequestOutcome, RunLog, RunService};
 use crate::stored_run::StoredRun;
+use crate::watch::{WatchCallback, WatchOptions};
+use crate::watch_reader::WatchReader;
 
 /// The runs in a store, as one caller sees them. The operator sees every run, and any other tenant
 /// sees only its own.
@@ -115,6 +118,16 @@ impl LocalRunService {
     pub async fn read_log(&self, prefix: &str, skip: u64) -> Result<LogReader, ServiceError> {
         let run = self.find_entry(prefix).await?.summary.run;
         Ok(LogReader::new(self.store.clone(), run, skip))
+    }
+
+    /// Starts to read what [`RunService::watch`] gives, for the run that [`Self::find_entry`] finds.
+    pub async fn watch_reader(
+        &self,
+        prefix: &str,
+        options: WatchOptions,
+    ) -> Result<WatchReader, ServiceError> {
+        let stored = self.load(prefix).await?;
+        Ok(WatchReader::new(self.store.clone(), &stored, options)?)
     }
 
     /// Like [`RunService::report`], for a caller that already has the run's state.
@@ -239,6 +252,32 @@ impl RunService for LocalRunService {
     async fn log(&self, run: &RunId) -> Result<RunLog, ServiceError> {
         let StoredRun { run, records, .. } = self.load(run.as_str()).await?;
         Ok(RunLog { run, records })
+    }
+
+    async fn watch(
+        &self,
+        run: &RunId,
+        options: WatchOptions,
+        on_update: WatchCallback<'_>,
+    ) -> Result<(), ServiceError> {
+        let mut reader = self.watch_reader(run.as_str(), options).await?;
+        while let Some(batch) = reader.next_batch().await? {
+            if batch.into_iter().try_for_each(&mut *on_update).is_break() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    async fn diff(&self, run: &RunId, package: Option<&str>) -> Result<RunDiff, ServiceError> {
+        let stored = self.load(run.as_str()).await?;
+        let package = find_package(&stored.run, package)?;
+        if let Some(package) = &package
+            && let Some(edits) = diff::of_running_attempt(&self.store, &stored, package).await?
+        {
+            return Ok(edits);
+        }
+        Ok(diff::of_stored_change(&self.store, &stored, package).await?)
     }
 
     async fn report(&self, run: &RunId, options: ReportOptions) -> Result<RunReport, ServiceError> {

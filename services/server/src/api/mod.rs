@@ -5,7 +5,9 @@ mod auth;
 mod events;
 mod metrics;
 mod runs;
+mod sse;
 mod steering;
+mod watch;
 
 use std::time::Duration;
 
@@ -73,6 +75,8 @@ fn router_and_document() -> (Router<Store>, OpenApi) {
         .routes(routes!(steering::rebase))
         .routes(routes!(runs::export))
         .routes(routes!(events::events))
+        .routes(routes!(watch::transcript))
+        .routes(routes!(watch::diff))
         .split_for_parts()
 }
 

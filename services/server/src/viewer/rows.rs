@@ -86,6 +86,7 @@ fn category(event: &Event) -> EventCategory {
     match event {
         _ if event.is_user_request() => EventCategory::User,
         Event::Agent(ModelReplied { .. } | ActionProposed { .. })
+        | Event::Transcript(_)
         | Event::PlanDrafted { .. }
         | Event::DirectiveGiven(_)
         | Event::ReviewGiven(_)
