@@ -1,5 +1,7 @@
 //! Turns a run's plan into the settings for its worktrees.
 
+use std::num::NonZeroU32;
+
 use ropewalk_git::Repository;
 use ropewalk_store::Store;
 use ropewalk_topology::Run;
@@ -18,7 +20,9 @@ pub(crate) fn worktree_config(
     let plan = run.plan();
     WorktreeConfig {
         state_dir: store.state_dir().to_owned(),
-        sandbox: sandbox.clone(),
+        sandbox: sandbox
+            .clone()
+            .with_cpu_limit(plan.limits.cpus.and_then(NonZeroU32::new)),
         repository: repository.clone(),
         run: name,
         base: run.base().commit.clone(),

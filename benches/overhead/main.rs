@@ -20,13 +20,14 @@ mod merge_gate;
 mod plans;
 mod project;
 mod runs;
+mod tiers;
 
 use clap::Parser;
 
 use crate::plans::Shape;
 use crate::runs::CacheState;
 
-const CASES: [(&str, fn()); 16] = [
+const CASES: [(&str, fn()); 17] = [
     ("cold-200", || runs::versus_script(200, CacheState::Cold)),
     ("cold-4000", || runs::versus_script(4_000, CacheState::Cold)),
     ("script-warm-40000", || {
@@ -35,6 +36,7 @@ const CASES: [(&str, fn()); 16] = [
     ("script-moved-40000", || {
         runs::versus_script(40_000, CacheState::BaseMoved)
     }),
+    ("landlock-installed-40000", tiers::installed_files),
     ("diamond", runs::diamond),
     ("chain", || runs::scaling(Shape::Chain)),
     ("fan", || runs::scaling(Shape::Fan)),

@@ -49,7 +49,8 @@ pub use derivation::{Derivation, EarlierRun, InheritedWork, Revision, RevisionRe
 pub use evaluator::{EvaluationInput, EvaluatorObservations, Verified};
 pub use event::{EVENT_SCHEMA_VERSION, Event, EventRecord, HandoffState, ValidatedRun};
 pub use evidence::{
-    CheckOutcome, CheckOverlap, CheckStatus, Evidence, Sample, TestSummary, says_test_is_missing,
+    CheckOutcome, CheckOverlap, CheckStatus, Evidence, RefusedAccess, Sample, TestSummary,
+    says_test_is_missing,
 };
 pub use graph::{Edge, EdgeKind, Graph};
 pub use graph_outline::{Dependency, OutlineEntry};

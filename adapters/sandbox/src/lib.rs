@@ -48,7 +48,9 @@ pub use command::{
 };
 pub use error::SandboxError;
 pub use image::Image;
-pub use os::{boot_id, current_exe_path, probe, return_freed_memory, run_helper_if_asked};
+pub use os::{
+    apparmor_profile, boot_id, current_exe_path, probe, return_freed_memory, run_helper_if_asked,
+};
 pub use pseudo_terminal::PseudoTerminal;
 pub use sandbox::Sandbox;
 pub use shared_loopback::SharedLoopback;

@@ -98,6 +98,12 @@ pub fn describe_event(run: &Run, event: &Event) -> String {
                 text::count(*attempts as usize, "attempt")
             )
         }
+        Event::HostsGranted { hosts, .. } => {
+            format!(
+                "the user let the run reach {}",
+                text::list(hosts, usize::MAX)
+            )
+        }
         Event::ChecksReopened { checks } => {
             format!(
                 "the user asked for these checks to run again: {}",

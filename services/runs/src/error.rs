@@ -90,6 +90,7 @@ fn approval_hint(cause: &ApprovalError) -> &'static str {
         ApprovalError::NothingWaits | ApprovalError::NothingAsked => {
             "`ropewalk show` has the run's state"
         }
+        ApprovalError::NotFinished => "wait for the run to finish, and then approve the host",
         ApprovalError::SeveralAsked => "name it with `--package ID`",
         ApprovalError::NotWaiting(_) => {
             "only a question, an ownership violation or conflict markers can be approved"

@@ -5,8 +5,9 @@ mod agents;
 use std::fmt::Write;
 
 use clap::Args;
+use ropewalk_actors::Error;
 use ropewalk_runs::environment::state_dir;
-use ropewalk_sandbox::{SandboxSupport, current_exe_path, probe};
+use ropewalk_sandbox::{SandboxSupport, apparmor_profile, current_exe_path, probe};
 use ropewalk_topology::Isolation;
 use serde_json::json;
 
@@ -19,6 +20,9 @@ pub struct DoctorArgs {
     /// Instead, make one tiny real call with each agent in ropewalk.toml, and explain any failure
     #[arg(long)]
     agents: bool,
+    /// Instead, print the AppArmor profile that gives this program the namespace tier on Ubuntu
+    #[arg(long, conflicts_with = "agents")]
+    apparmor_profile: bool,
     #[command(flatten)]
     isolation: IsolationArgs,
 }
@@ -26,6 +30,17 @@ pub struct DoctorArgs {
 pub async fn run(args: DoctorArgs, format: Format) -> CommandResult {
     if args.agents {
         return agents::run(args.isolation, format).await;
+    }
+    if args.apparmor_profile {
+        let program = current_exe_path().canonicalize().map_err(|error| {
+            Error::fault(
+                format!("cannot find this program's file: {error}"),
+                "run it again",
+            )
+        })?;
+        let profile = apparmor_profile(&program);
+        format.print(|| json!({ "profile": profile }), || profile.clone())?;
+        return Ok(ExitStatus::Done);
     }
     let support = probe(&current_exe_path(), &state_dir()?);
     let json = || {
@@ -48,9 +63,9 @@ fn explain(isolation: Isolation) -> &'static str {
             "Workers get copy-on-write worktrees, read-only protected paths and a loopback each."
         }
         Isolation::Landlock => {
-            "Workers get plain worktrees under Landlock and seccomp. They share this machine's \
-             ports, and `protect` is enforced when a change is captured rather than when it is \
-             written."
+            "Workers get plain worktrees under Landlock and seccomp. These take more time and \
+             disk space, and `protect` is enforced when a change is captured rather than when it \
+             is written."
         }
         Isolation::None => {
             "Workers cannot be contained, so runs are refused unless you pass `--isolation none`."

@@ -19,8 +19,9 @@ use crate::merge::{MergedResult, PackageConflict, RejectedPackage};
 use crate::{
     AgentOutcome, Assessment, BundleId, CallEnded, CallStarted, CanaryAssignment, CaptureResult,
     Change, CheckId, CheckStatus, CommitId, Cost, Derivation, Digest, Evaluation, Evidence,
-    Failure, FailureReason, Isolation, ManagerDirective, PackageId, Plan, RepoPath, ReviewOpinion,
-    SavedConversation, Snapshot, TranscriptEntry, TreeId, Trial, Usd, UserMessage, Violation,
+    Failure, FailureReason, Host, Isolation, ManagerDirective, PackageId, Plan, RepoPath,
+    ReviewOpinion, SavedConversation, Snapshot, TranscriptEntry, TreeId, Trial, Usd, UserMessage,
+    Violation,
 };
 
 /// The version of the stored format. Raise it when an older Ropewalk could not read the log.
@@ -123,6 +124,13 @@ pub enum Event {
     /// The user asked for checks to be run again. No agent is launched for that.
     ChecksReopened {
         /// The checks whose evidence is discarded.
+        checks: Vec<CheckId>,
+    },
+    /// The user let every command of the run reach more hosts.
+    HostsGranted {
+        /// The hosts that are added to `sandbox.network`.
+        hosts: Vec<Host>,
+        /// The checks whose evidence is discarded, because they were refused a host.
         checks: Vec<CheckId>,
     },
     /// The user accepted a package's last change, including any conflict markers in it.
@@ -435,6 +443,7 @@ impl Event {
             | Self::RunCancelled
             | Self::LimitsAmended { .. }
             | Self::ChecksReopened { .. }
+            | Self::HostsGranted { .. }
             | Self::AllowlistAmended { .. }
             | Self::QuestionAnswered { .. }
             | Self::MessageSent(_)
@@ -491,6 +500,7 @@ impl Event {
             Self::RunCancelled
             | Self::LimitsAmended { .. }
             | Self::ChecksReopened { .. }
+            | Self::HostsGranted { .. }
             | Self::AllowlistAmended { .. }
             | Self::MessageSent(_)
             | Self::ChangeSubmitted { .. }

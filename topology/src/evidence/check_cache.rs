@@ -88,6 +88,12 @@ impl CheckCache {
         self.ever_flaky.contains(check)
     }
 
+    /// Returns every execution that has decided a sample, in no particular order.
+    pub fn all(&self) -> impl Iterator<Item = &Evidence> {
+        let executions = self.by_input_hash.values();
+        executions.flat_map(|executions| &executions.samples)
+    }
+
     /// Drops a check's evidence, so that the check is executed again wherever it is needed.
     pub fn forget(&mut self, check: &CheckId) {
         self.by_input_hash

@@ -3,6 +3,7 @@
 mod changed_tests;
 mod check_cache;
 mod missing_test;
+mod refused_access;
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -12,6 +13,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use changed_tests::{ChangedTests, ExecutedFiles};
 pub(crate) use check_cache::CheckCache;
 pub use missing_test::says_test_is_missing;
+pub use refused_access::RefusedAccess;
 
 use crate::{
     Check, CheckId, Digest, Exit, RepoPath, RunId, TestComparison, TestResult, TestResults, TreeId,
@@ -56,6 +58,9 @@ pub struct Evidence {
     /// The tests that the check's `only` command was given. This is empty if the whole check ran.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub only: Vec<String>,
+    /// What the sandbox refused the command.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub refused: Box<RefusedAccess>,
     /// The earlier run that executed the check, if this run has reused its result at the base.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reused_from: Option<RunId>,
@@ -199,6 +204,7 @@ impl Evidence {
             rewritten: Vec::new(),
             found_no_test: false,
             only: Vec::new(),
+            refused: Box::default(),
             reused_from: None,
         }
     }
@@ -218,6 +224,7 @@ impl Evidence {
     /// base makes the check red.
     pub fn status(&self) -> CheckStatus {
         match (&self.comparison, &self.tests) {
+            _ if self.refused.explains_failure => CheckStatus::Unknown,
             (Some(comparison), _) if comparison.is_worse() => CheckStatus::Red,
             (Some(_), _) if !self.only.is_empty() => CheckStatus::Green,
             (Some(_), TestSummary::Counted { passed: 0, .. }) if self.allows_old_failures => {
@@ -232,6 +239,7 @@ impl Evidence {
     /// this is the check's own status.
     pub(crate) fn status_against_base(&self) -> CheckStatus {
         match &self.comparison {
+            _ if self.refused.explains_failure => CheckStatus::Unknown,
             Some(comparison) if comparison.is_worse() => CheckStatus::Red,
             Some(_) => CheckStatus::Green,
             None => self.own_status(),
@@ -260,6 +268,7 @@ impl Evidence {
     /// the test back.
     pub(crate) fn has_failure(&self) -> bool {
         match &self.comparison {
+            _ if self.refused.explains_failure => false,
             Some(comparison) if self.allows_old_failures => {
                 !comparison.new_failures.is_empty() || comparison.has_unexplained_exit
             }
@@ -270,6 +279,7 @@ impl Evidence {
     /// Returns what the exit code and the report say, without regard to the base.
     pub fn own_status(&self) -> CheckStatus {
         match (&self.outcome, &self.tests) {
+            _ if self.refused.explains_failure => CheckStatus::Unknown,
             (CheckOutcome::HostsRefused(_), _) => CheckStatus::Unknown,
             (
                 CheckOutcome::Ran(Exit::SUCCESS),
@@ -316,8 +326,39 @@ impl Evidence {
             )
     }
 
+    /// Returns whether the check's refusals are the likely cause of its failure, given its result
+    /// `at_base`. They are not if the check did better there although it was refused the same
+    /// things, as a test of error handling would be.
+    pub fn is_explained_by_refusals(&self, at_base: &Self) -> bool {
+        let was_better_at_base = match &self.comparison {
+            Some(comparison) => comparison.is_worse(),
+            None => at_base.status() == CheckStatus::Green,
+        };
+        !was_better_at_base || self.refused.has_more_than(&at_base.refused)
+    }
+
+    /// Returns the refused hosts that kept this execution from giving an answer.
+    pub(crate) fn missing_hosts(&self) -> &[String] {
+        match &self.outcome {
+            CheckOutcome::HostsRefused(hosts) => hosts,
+            _ if self.status() == CheckStatus::Green => &[],
+            _ => &self.refused.hosts,
+        }
+    }
+
     /// Describes what the check did, in words that follow its name.
     pub fn summary(&self) -> String {
+        let outcome = self.describe_outcome();
+        if self.refused.is_empty() || self.status() == CheckStatus::Green {
+            outcome
+        } else if self.refused.explains_failure {
+            format!("{outcome}, because {}", self.refused)
+        } else {
+            format!("{outcome} ({})", self.refused)
+        }
+    }
+
+    fn describe_outcome(&self) -> String {
         if let Some(words) = self
             .comparison
             .as_ref()

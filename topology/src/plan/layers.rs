@@ -162,6 +162,7 @@ impl SettingsLayer {
         let LimitsTable {
             jobs,
             checks,
+            cpus,
             attempts,
             timeout,
             usd,
@@ -172,6 +173,10 @@ impl SettingsLayer {
             checks: match checks {
                 Some(_) => Some(self.limit(checks, lower.checks_at_once(), count)?),
                 None => lower.checks,
+            },
+            cpus: match cpus {
+                Some(_) => Some(self.limit(cpus, lower.cpus.unwrap_or(u32::MAX), count)?),
+                None => lower.cpus,
             },
             attempts: self.limit(attempts, lower.attempts, count)?,
             timeout_ms: self.limit(timeout, lower.timeout_ms, duration)?,

@@ -140,6 +140,9 @@ pub struct Limits {
     /// say.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub wait_ms: u64,
+    /// How many CPUs each command may use. `None` means all of them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cpus: Option<u32>,
 }
 
 /// A unit of work that one worker does.
@@ -502,6 +505,7 @@ impl Default for Limits {
             timeout_ms: 30 * 60 * 1000,
             usd: Usd::from_micros(20_000_000),
             wait_ms: 0,
+            cpus: None,
         }
     }
 }

@@ -89,6 +89,9 @@ pub(super) struct LimitsTable {
     /// How many checks may run at once, in slots of their own. Default: checks share `jobs`.
     #[schemars(with = "Option<i64>")]
     pub checks: Option<Spanned<i64>>,
+    /// How many CPUs each agent, check and setup may use. Default: all of them.
+    #[schemars(with = "Option<i64>")]
+    pub cpus: Option<Spanned<i64>>,
     /// How many attempts each package gets.
     #[schemars(with = "Option<i64>")]
     pub attempts: Option<Spanned<i64>>,

@@ -92,12 +92,15 @@ impl SettingsFile {
         table: &SandboxTable,
         mut grants: Grants,
     ) -> Result<Grants, SettingsError> {
+        let is_outside = |text: &str| {
+            ["/", "~/", "../"]
+                .iter()
+                .any(|start| text.starts_with(start))
+        };
         let host_path = |path: &Text| match path.get_ref() {
-            text if (text.starts_with('/') || text.starts_with("~/")) && !text.contains('\0') => {
-                Ok(PathBuf::from(text))
-            }
+            text if is_outside(text) && !text.contains('\0') => Ok(PathBuf::from(text)),
             text => {
-                let fix = "start it with \"/\" or \"~/\"; tracked files need no grant";
+                let fix = "start it with \"/\", \"~/\" or \"../\"; tracked files need no grant";
                 Err(self.refuse(
                     path.span(),
                     format!("{text:?} is not an absolute path"),

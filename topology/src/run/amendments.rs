@@ -23,6 +23,9 @@ pub enum ApprovalError {
     /// No package is waiting, or the run is verified or cancelled.
     #[error("nothing in this run is waiting for an approval")]
     NothingWaits,
+    /// Hosts can be granted only between two executions of a run.
+    #[error("a host can be granted only after the run has finished")]
+    NotFinished,
     /// An answer was given, but the chosen package, or every package, has no open question.
     #[error("no such package is waiting for an answer")]
     NothingAsked,

@@ -9,6 +9,7 @@ mod derived;
 mod dropping;
 mod error;
 mod evidence;
+mod host_grants;
 mod injected_lessons;
 mod lesson_proposals;
 mod package_state;

@@ -146,6 +146,7 @@ impl Run {
                 usd_micros,
                 attempts,
             } => self.amend_limits(*usd_micros, *attempts)?,
+            Event::HostsGranted { hosts, checks } => self.grant_hosts(hosts, checks)?,
             Event::ChecksReopened { checks } => self.reopen_checks(checks)?,
             Event::AllowlistAmended { package, paths } => self.amend_allowlist(package, paths)?,
             Event::QuestionAnswered {

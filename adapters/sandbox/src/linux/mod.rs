@@ -1,6 +1,7 @@
 //! The Linux implementation of the sandbox. A port to another system needs a module that exports
 //! the same names.
 
+mod apparmor;
 mod broker;
 mod call_rewriter;
 mod connections;
@@ -38,6 +39,7 @@ use std::path::PathBuf;
 
 use ropewalk_types::Exit;
 
+pub use self::apparmor::apparmor_profile;
 pub use self::cpu_limit::choose_cpus;
 pub use self::fd_passing::{receive as receive_with_descriptors, send as send_descriptor};
 pub use self::helper::run_helper_if_asked;

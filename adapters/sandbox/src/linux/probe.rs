@@ -8,7 +8,7 @@ use ropewalk_types::Isolation;
 use serde::{Deserialize, Serialize};
 
 use super::mounts::{self, UpperLayer};
-use super::{landlock, namespaces, rootfs, seccomp, sys};
+use super::{apparmor, landlock, namespaces, rootfs, seccomp, sys};
 use crate::error::IoContext;
 use crate::helper_protocol::HELPER_FLAG;
 use crate::support::{FeatureCheck, MissingFeature, SandboxSupport};
@@ -45,10 +45,9 @@ pub fn probe(helper: &Path, state_dir: &Path) -> SandboxSupport {
     });
     if isolation == Isolation::Landlock {
         findings.push(FeatureCheck {
-            feature: "private ports and read-only protected paths",
+            feature: "read-only protected paths",
             missing: Some(MissingFeature::new(
-                "without namespaces, workers share the host's ports, and `protect` is enforced at \
-                 capture",
+                "without namespaces, `protect` is enforced at capture",
                 "fix what the namespace tier lacks",
             )),
         });
@@ -71,7 +70,7 @@ fn namespace_findings(result: Result<(), ProbeFailure>) -> Vec<FeatureCheck> {
     match result {
         Ok(()) => vec![namespaces(None), overlay(None)],
         Err(ProbeFailure::Namespaces(cause)) => {
-            let missing = MissingFeature::new(cause, namespaces_fix());
+            let missing = MissingFeature::new(cause, &namespaces_fix("/".as_ref()));
             vec![namespaces(Some(missing))]
         }
         Err(ProbeFailure::Overlay(cause)) => {
@@ -148,25 +147,52 @@ fn try_overlay(dir: &Path) -> io::Result<()> {
     mounts::overlay(&[lower], Some(&upper), &top)
 }
 
-/// Returns advice for the most likely reason why user namespaces are refused.
-fn namespaces_fix() -> &'static str {
+/// Returns advice for the most likely reason why user namespaces are refused, on the machine whose
+/// file system is at `root`.
+fn namespaces_fix(root: &Path) -> String {
     let is_set = |name: &str, value: &str| {
-        fs::read_to_string(Path::new("/proc/sys").join(name)).is_ok_and(|text| text.trim() == value)
+        let setting = fs::read_to_string(root.join("proc/sys").join(name));
+        setting.is_ok_and(|text| text.trim() == value)
     };
-    if is_set("user/max_user_namespaces", "0") {
-        "run `sudo sysctl user.max_user_namespaces=15000`"
-    } else if is_set("kernel/unprivileged_userns_clone", "0") {
-        "run `sudo sysctl kernel.unprivileged_userns_clone=1`"
-    } else if ["/.dockerenv", "/run/.containerenv"]
+    let is_container = [".dockerenv", "run/.containerenv"]
         .iter()
-        .any(|mark| Path::new(mark).exists())
-    {
-        "start the container with `--security-opt seccomp=unconfined \
-         --security-opt apparmor=unconfined --security-opt systempaths=unconfined`"
-    } else if is_set("kernel/apparmor_restrict_unprivileged_userns", "1") {
-        "give ropewalk an AppArmor profile with the rule `userns,`, or run \
-         `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`"
+        .any(|mark| root.join(mark).exists());
+    let needs_profile = is_set("kernel/apparmor_restrict_unprivileged_userns", "1");
+    if is_set("user/max_user_namespaces", "0") {
+        "run `sudo sysctl user.max_user_namespaces=15000`".to_owned()
+    } else if is_set("kernel/unprivileged_userns_clone", "0") {
+        "run `sudo sysctl kernel.unprivileged_userns_clone=1`".to_owned()
+    } else if is_container {
+        let mut fix = "start the container with `--security-opt seccomp=unconfined \
+            --security-opt apparmor=unconfined --security-opt systempaths=unconfined \
+            --volume /ropewalk --env ROPEWALK_HOME=/ropewalk`"
+            .to_owned();
+        if needs_profile {
+            fix += ", and on the host run \
+                `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`";
+        }
+        fix
+    } else if needs_profile {
+        format!("run `{}`", apparmor::INSTALL_COMMAND)
     } else {
-        "use Linux 5.12 or later, with user namespaces allowed"
+        "use Linux 5.12 or later, with user namespaces allowed".to_owned()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ubuntu_is_told_to_load_the_profile_and_a_container_is_told_its_flags() {
+        let root = tempfile::tempdir().unwrap();
+        let kernel = root.path().join("proc/sys/kernel");
+        fs::create_dir_all(&kernel).unwrap();
+        fs::write(kernel.join("apparmor_restrict_unprivileged_userns"), "1\n").unwrap();
+        assert!(namespaces_fix(root.path()).contains("tee /etc/apparmor.d/ropewalk && sudo"));
+
+        fs::write(root.path().join(".dockerenv"), "").unwrap();
+        let fix = namespaces_fix(root.path());
+        assert!(fix.contains("seccomp=unconfined") && fix.contains("on the host"));
     }
 }
