@@ -18,7 +18,9 @@ pub type CommitListenerFactory = dyn Fn(&[EventRecord]) -> CommitListener + Send
 /// What a [`RunWatcher`] is told.
 #[derive(Debug, Clone, Copy)]
 pub enum RunUpdate<'a> {
-    /// The state that the supervisor starts from. This is always the first update.
+    /// A line about the run's images, such as the progress of a pull. It is not stored.
+    Image(&'a str),
+    /// The state that the supervisor starts from. Only `Image` can come before it.
     Opened(&'a Run),
     /// An event was added to the run's log.
     Recorded(&'a EventRecord),

@@ -16,8 +16,10 @@ use ropewalk_topology::{
     BaseCommit, BundleId, CommitId, ContentFilter, LayeredPlan, MAX_SOURCE_BYTES, PathSet,
     RepoPath, SettingsError, SettingsFile, SettingsLayer, SettingsOrigin, Snapshot, ValidatedRun,
 };
+use ropewalk_worktrees::ImageCache;
 
 use crate::error::Error;
+use crate::images::pin_images_in_file;
 use crate::redact_input::redact_plan;
 
 /// The name of the file in a repository's root that holds the project's default settings.
@@ -60,14 +62,19 @@ impl<'a> PlanLoader<'a> {
     }
 
     /// Stores a settings file as a bundle, together with the lessons that are approved at the
-    /// moment. It refuses a file that is not valid on top of the project's defaults.
+    /// moment. It refuses a file that is not valid on top of the project's defaults. Each image that
+    /// the file names is pinned to its digest.
     pub async fn add_bundle(&self, file: &Path) -> Result<BundleId, Error> {
         let names = self.releases().repository_keys()?;
         let is_this_repository =
             |location: &str| names.contains(&Rollout::repository_key(location));
         let lessons = ropewalk_memory::approved_lesson_ids(self.store, is_this_repository).await?;
-        let (bundle, settings) = Bundle::parse(self.read_file(file).await?, lessons)?;
-        self.validate_settings(self.read_project_file().await?, settings)?;
+        let source = self.read_file(file).await?;
+        let (_, settings) = Bundle::parse(source.clone(), Vec::new())?;
+        self.validate_settings(self.read_project_file().await?, settings.clone())?;
+        let images = ImageCache::new(self.store.state_dir(), self.repository.root());
+        let pinned = pin_images_in_file(&source, &settings, &images).await?;
+        let (bundle, _) = Bundle::parse(pinned, lessons)?;
         let name = file.file_stem().unwrap_or_default().to_string_lossy();
         Ok(self.releases().add(&bundle, &name).await?)
     }

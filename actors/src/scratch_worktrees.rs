@@ -1,11 +1,12 @@
 //! Creates a temporary worktree outside any run, for `ropewalk init` and `ropewalk doctor`.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use ropewalk_git::Repository;
 use ropewalk_topology::{Grants, Limits, PathSet, RunId, Snapshot, WorktreeSpec};
 use ropewalk_worktrees::{
-    Sandbox, SetupFailure, Worktree, WorktreeConfig, WorktreeError, Worktrees,
+    ImageCache, Sandbox, SetupFailure, Worktree, WorktreeConfig, WorktreeError, Worktrees,
 };
 use tokio_util::sync::CancellationToken;
 
@@ -45,8 +46,10 @@ impl ScratchWorktrees<'_> {
         spec: &WorktreeSpec,
         work: impl AsyncFnOnce(&Worktrees, &Worktree) -> Result<T, Abort>,
     ) -> Result<T, ScratchError> {
-        let opened = Worktrees::open(self.config(spec)).await;
-        let worktrees = opened.map_err(|error| ScratchError::Aborted(error.into()))?;
+        let worktrees = self.open(spec).await.map_err(|error| match error {
+            WorktreeError::Stopped => ScratchError::Aborted(Abort::Stopped),
+            error => ScratchError::Aborted(error.into()),
+        })?;
         let created = worktrees
             .create("try", &self.base.commit, &PathSet::default(), self.stop)
             .await;
@@ -63,6 +66,35 @@ impl ScratchWorktrees<'_> {
         worktrees.discard_resume_state().await;
         worktrees.close().await;
         outcome
+    }
+
+    /// Opens the worktrees, and first pulls their image, if they have one.
+    async fn open(&self, spec: &WorktreeSpec) -> Result<Worktrees, WorktreeError> {
+        let mut config = self.config(spec);
+        let Some(image) = &spec.image else {
+            return Worktrees::open(config).await;
+        };
+        self.sandbox.require_image_support()?;
+        let (sender, mut lines) = tokio::sync::mpsc::unbounded_channel();
+        let cache = ImageCache {
+            stop: self.stop.clone(),
+            on_progress: Arc::new(move |line| _ = sender.send(line.to_owned())),
+            ..ImageCache::new(self.state_dir, self.repository.root())
+        };
+        // The lines end when this drops the cache.
+        let pull = async move {
+            let pinned = cache.pin(image).await?;
+            cache.open(&pinned).await.map(|cached| (pinned, cached))
+        };
+        let show_progress = async {
+            while let Some(line) = lines.recv().await {
+                (self.on_step)(&line);
+            }
+        };
+        let (pulled, ()) = tokio::join!(pull, show_progress);
+        let (pinned, _kept_in_cache) = pulled?;
+        config.spec.image = Some(pinned);
+        Worktrees::open(config).await
     }
 
     /// The configuration of a run with default settings, so that such a run can reuse the cached

@@ -46,6 +46,7 @@ impl Progress {
         let watcher_sender = sender.clone();
         let watcher = Arc::new(move |update: RunUpdate| {
             let message = match update {
+                RunUpdate::Image(line) => return status(line),
                 RunUpdate::Opened(run) => Message::Opened(Box::new(run.clone())),
                 RunUpdate::Recorded(record) => Message::Recorded(Box::new(record.clone())),
                 RunUpdate::Activity(role, line) if is_live => {
@@ -169,6 +170,10 @@ fn introduction(run: &Run) -> String {
     let plan = run.plan();
     let goal = escape_line(text::first_line(&plan.goal, 200));
     let mut lines = vec![format!("run {}: {goal}", run.id().short())];
+    lines.extend(
+        plan.images()
+            .map(|image| escape_line(format!("image {image}"))),
+    );
     for overlap in plan.overlaps.iter().take(MAX_OVERLAPS_LISTED) {
         let reason = overlap_reason(overlap.path.as_ref());
         let line = format!("{} needs {}, {reason}", overlap.later, overlap.earlier);

@@ -50,6 +50,10 @@ pub struct Report {
     pub halted: Option<String>,
     /// The weakest sandbox level that the run has used. Null until the run starts.
     pub isolation: Option<Isolation>,
+    /// The images of the worktrees and of the services, each with its digest. Left out if there are
+    /// none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub images: Vec<String>,
     /// Warnings that do not affect the verdict.
     pub notices: Vec<String>,
     /// How often checks were executed, not counting executions at base.
@@ -312,6 +316,7 @@ impl Run {
                 _ => None,
             },
             isolation: self.isolation(),
+            images: self.plan().images().map(ToString::to_string).collect(),
             notices: self.notices().to_vec(),
             check_runs: self.check_runs(),
             wall_ms: self.wall_ms(),

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
 use ropewalk_git::GitError;
+use ropewalk_oci::ImageError;
 use ropewalk_sandbox::SandboxError;
 use ropewalk_types::{Exit, RepoPath, text};
 
@@ -28,6 +29,14 @@ pub enum WorktreeError {
         path: PathBuf,
         /// The error from copying it.
         source: io::Error,
+    },
+    /// An image could not be fetched or unpacked.
+    #[error("the image {name} cannot be used: {source}")]
+    Image {
+        /// The image's name in the plan.
+        name: String,
+        /// What went wrong.
+        source: ImageError,
     },
     /// The repository could not be read or written.
     #[error(transparent)]
@@ -55,6 +64,7 @@ impl WorktreeError {
                 "every worktree has the tracked files already; carry only untracked ones"
             }
             Self::CarryUnreadable { .. } => "make it readable, or take it out of `carry`",
+            Self::Image { source, .. } => source.hint(),
             Self::Git(error) => return error.hint(),
             Self::Sandbox(error) => error.hint(),
             Self::Io { .. } => {
@@ -71,6 +81,7 @@ impl WorktreeError {
             Self::Io { source, .. } | Self::CarryUnreadable { source, .. } => {
                 source.kind() == io::ErrorKind::StorageFull
             }
+            Self::Image { source, .. } => source.is_disk_full(),
             Self::Git(error) => error.is_disk_full(),
             Self::Sandbox(error) => error.is_disk_full(),
             Self::Setup(_) | Self::Stopped | Self::CarryTracked(_) => false,
@@ -81,6 +92,8 @@ impl WorktreeError {
     pub fn is_refusal(&self) -> bool {
         match self {
             Self::CarryTracked(_) | Self::CarryUnreadable { .. } => true,
+            Self::Image { source, .. } => !matches!(source, ImageError::Unavailable(_)),
+            Self::Sandbox(SandboxError::ImageUnsupported(_)) => true,
             Self::Git(error) => error.is_refusal(),
             _ => false,
         }

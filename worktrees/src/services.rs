@@ -18,6 +18,8 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::blocking::run_blocking;
 use crate::error::{Result, WorktreeError};
+use crate::fs_util::unique_name;
+use crate::images::ImageCache;
 use crate::storage::dir_lock::{DirLock, LockMode};
 use crate::worktree::{Worktree, WorktreeCommand};
 use crate::worktrees::Worktrees;
@@ -110,7 +112,7 @@ impl Worktrees {
                 return Ok(Err(failure(cause, Vec::new())));
             }
             let (sandbox, script) = self.sandbox_and_script(service, stop).await?;
-            let name = format!("service-{}", crate::fs_util::unique_name());
+            let name = format!("service-{}", unique_name());
             let own_worktree = match self.create(&name, commit, &PathSet::default(), stop).await {
                 Err(WorktreeError::Setup(setup)) => {
                     let cause = format!("has no worktree, as {setup}");
@@ -149,10 +151,34 @@ impl Worktrees {
     async fn sandbox_and_script(
         &self,
         service: &Service,
-        _stop: &CancellationToken,
+        stop: &CancellationToken,
     ) -> Result<(Sandbox, String)> {
-        let sandbox = self.context.config.sandbox.clone();
-        Ok((sandbox, service.run.clone().unwrap_or_default()))
+        let config = &self.context.config;
+        let Some(name) = &service.image else {
+            return Ok((
+                config.sandbox.clone(),
+                service.run.clone().unwrap_or_default(),
+            ));
+        };
+        config.sandbox.require_image_support()?;
+        let cache = ImageCache {
+            stop: stop.clone(),
+            ..ImageCache::new(&config.state_dir, config.repository.root())
+        };
+        let image = cache.open(name).await?;
+        let sandbox = image.sandbox(config.sandbox.clone(), name)?;
+        let script = service
+            .run
+            .clone()
+            .unwrap_or_else(|| image.default_script());
+        let mut images = self.images.lock();
+        if images
+            .iter()
+            .all(|held| held.entry.dir() != image.entry.dir())
+        {
+            images.push(image);
+        }
+        Ok((sandbox, script))
     }
 
     /// Runs the service in a task, which discards its worktree once all its processes have ended.

@@ -251,6 +251,37 @@ impl Worktree {
             .path_inside(&on_host, config.repository.root())
     }
 
+    /// Whether commands run in an image that does not have the program `name`.
+    pub fn image_lacks_program(&self, name: &str) -> bool {
+        let sandbox = self.0.sandbox.lock();
+        sandbox
+            .image()
+            .is_some_and(|image| image.find_program(name.as_ref()).is_none())
+    }
+
+    /// If commands run in an image, this lets them run a program of the host, and returns the words
+    /// that start it there. See [`Sandbox::add_host_program`].
+    pub async fn add_host_program(
+        &self,
+        command: Vec<PathBuf>,
+        reads: Vec<PathBuf>,
+    ) -> Option<Vec<PathBuf>> {
+        self.0.sandbox.lock().image()?;
+        self.run_blocking(move |inner| {
+            let config = &inner.work_dirs.context.config;
+            let hidden = [
+                config.repository.root(),
+                config.repository.common_dir(),
+                &config.state_dir,
+            ];
+            inner
+                .sandbox
+                .lock()
+                .add_host_program(&command, &reads, &hidden.map(Path::to_owned))
+        })
+        .await
+    }
+
     /// Replaces the sandbox in which later commands run.
     pub(crate) fn change_sandbox(&self, change: impl FnOnce(Sandbox) -> Sandbox) {
         let mut sandbox = self.0.sandbox.lock();

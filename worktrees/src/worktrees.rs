@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use ropewalk_types::{CommitId, Digest, PathSet, Secrets};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -13,6 +14,7 @@ use crate::blocking::run_blocking;
 use crate::config::WorktreeConfig;
 use crate::error::{IoContext, Result, WorktreeError};
 use crate::fs_util::remove_or_warn;
+use crate::images::{CachedImage, ImageCache};
 use crate::layers::dir_copy::CopyScope;
 use crate::layers::layer::LayerPart;
 use crate::layers::stack::LayerStack;
@@ -42,6 +44,8 @@ pub struct Worktrees {
     pub(crate) context: Arc<RunContext>,
     /// The tasks that run services, each of which discards its worktree when it ends.
     pub(crate) service_tasks: TaskTracker,
+    /// The images that commands have been given, which have to stay in the cache.
+    pub(crate) images: Mutex<Vec<CachedImage>>,
     opened: Instant,
     at_base: PreparedBaseCache,
     reruns: RerunCache,
@@ -52,11 +56,24 @@ pub struct Worktrees {
 impl Worktrees {
     /// Copies the carried files and finds the secrets. Setup does not run until a worktree needs
     /// it.
-    pub async fn open(config: WorktreeConfig) -> Result<Self> {
+    ///
+    /// This also pulls the worktrees' image if it is not in the cache. To show progress, open the
+    /// image with an [`ImageCache`] first.
+    pub async fn open(mut config: WorktreeConfig) -> Result<Self> {
+        let mut images = Vec::new();
+        if let Some(name) = &config.spec.image {
+            config.sandbox.require_image_support()?;
+            let image = ImageCache::new(&config.state_dir, config.repository.root())
+                .open(name)
+                .await?;
+            config.sandbox = image.sandbox(config.sandbox, name)?;
+            images.push(image);
+        }
         let context = Arc::new(run_blocking(move || RunContext::open(config)).await?);
         Ok(Self {
             context,
             service_tasks: TaskTracker::new(),
+            images: Mutex::new(images),
             opened: Instant::now(),
             at_base: PreparedBaseCache::default(),
             reruns: RerunCache::default(),
@@ -239,6 +256,7 @@ impl Worktrees {
         let context = self.context.clone();
         let at_base = self.at_base.take();
         let may_sync = self.opened.elapsed() > SHORT_RUN;
+        let images = std::mem::take(&mut *self.images.lock());
         self.reruns.clear();
         run_blocking(move || {
             let stacks: Vec<_> = at_base
@@ -250,7 +268,10 @@ impl Worktrees {
             context.cleanup.wait();
             context.cleanup.wait();
             context.run_dir.close();
-            let mut entries = stacks.iter().flat_map(LayerStack::cache_entries);
+            let mut entries = stacks
+                .iter()
+                .flat_map(LayerStack::cache_entries)
+                .chain(images.iter().map(|image| &image.entry));
             if may_sync && let Err(error) = entries.try_for_each(CacheGuard::sync_if_old) {
                 tracing::warn!(%error, "the base could not be synced, so a reboot will discard it");
             }

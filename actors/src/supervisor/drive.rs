@@ -5,7 +5,7 @@ use std::sync::Arc;
 use ropewalk_git::Repository;
 use ropewalk_store::RunClaim;
 use ropewalk_topology::{Event, Role, Run};
-use ropewalk_worktrees::{Worktrees, remove_dead_runs};
+use ropewalk_worktrees::{ImageCache, Worktrees, remove_dead_runs};
 use tokio::sync::oneshot;
 use tracing::Instrument;
 
@@ -16,8 +16,9 @@ use crate::context::{Context, LessonProvider};
 use crate::error::Error;
 use crate::journal::{Journal, LoadedLog};
 use crate::lead::{LeadArgs, end_cancelled_run, record_all_requests};
+use crate::observers::RunUpdate;
 use crate::worktree_config::worktree_config;
-use crate::{preflight, trial_isolation};
+use crate::{images, preflight, trial_isolation};
 
 impl Supervisor {
     /// Drives a run until it has a verdict or is interrupted, and returns its state.
@@ -61,7 +62,7 @@ impl Supervisor {
     async fn open_and_drive(&self, assignment: Assignment) -> Result<Run, Error> {
         let Assignment {
             claim,
-            start,
+            mut start,
             repository,
             watcher,
             interrupt,
@@ -69,6 +70,18 @@ impl Supervisor {
         let is_new = start.is_new();
         let stop_after_draft = start.stops_after_draft();
         tracing::debug!(is_new, "opening the run");
+        let image_cache = ImageCache {
+            stop: interrupt.clone(),
+            on_progress: {
+                let watcher = watcher.clone();
+                Arc::new(move |line| watcher(RunUpdate::Image(line)))
+            },
+            ..ImageCache::new(self.store.state_dir(), repository.root())
+        };
+        if let StartMode::New(validated) | StartMode::Draft(validated) = &mut start {
+            images::require_image_support(&validated.plan, &self.sandbox)?;
+            images::pin_images_with(validated, &image_cache).await?;
+        }
         let log = self.load_log(&claim, start).await?;
         let repository = repository.for_run(log.run.id())?;
         let (repository, _isolation_lock) =
@@ -88,11 +101,17 @@ impl Supervisor {
             check_agents(&journal.read(|run| run.plan().clone()))?;
         }
         let isolation = self.sandbox.isolation();
-        let (lessons, worktrees) = match self.open_resources(&journal, &repository, is_new).await {
+        let opened = self.open_resources(&journal, &repository, &image_cache, is_new);
+        let (lessons, worktrees) = match opened.await {
             Ok(resources) => resources,
             // A run whose base or carried files are gone can never continue, but it can be ended.
             Err(cause @ Error::Refused { .. }) if is_cancelled => {
                 return end_cancelled_run(&journal, isolation, &cause).await;
+            }
+            // The user has interrupted the pull of an image. The run is stored, so that it can resume.
+            Err(_) if interrupt.is_cancelled() => {
+                journal.sync().await?;
+                return Ok(journal.read(Run::clone));
             }
             Err(error) => return Err(error),
         };
@@ -134,6 +153,7 @@ impl Supervisor {
         &self,
         journal: &Journal,
         repository: &Repository,
+        image_cache: &ImageCache,
         is_new: bool,
     ) -> Result<(LessonProvider, Worktrees), Error> {
         ensure_run_ref(repository, journal).await?;
@@ -146,6 +166,8 @@ impl Supervisor {
         let lessons = LessonProvider::open(&self.store, repository, journal, job).await?;
         let name = format!("{}{}", journal.claim().run(), self.store.directory_suffix());
         let run = journal.read(Run::clone);
+        images::require_image_support(run.plan(), &self.sandbox)?;
+        let _kept_in_cache = images::pull_images(run.plan(), image_cache).await?;
         let config = worktree_config(&self.store, &self.sandbox, repository, &run, name);
         Ok((lessons, Worktrees::open(config).await?))
     }

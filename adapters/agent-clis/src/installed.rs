@@ -2,7 +2,7 @@
 
 use std::env;
 use std::ffi::OsStr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::cli::AgentCli;
 use crate::launch::{AuthMode, Launch, LaunchOptions};
@@ -16,7 +16,7 @@ pub struct InstalledCli {
     pub reads: Vec<PathBuf>,
     /// The interpreter, if the program needs one, and then the program. The paths are absolute, so
     /// the sandbox's `PATH` does not matter.
-    command: Vec<PathBuf>,
+    pub command: Vec<PathBuf>,
 }
 
 /// A CLI, or the interpreter that it runs on, is not installed.
@@ -41,12 +41,7 @@ impl dyn AgentCli {
             program: self.program(),
             hint: self.install_hint(),
         })?;
-        // npm puts a package's dependencies beside the package as well as under it.
-        let outermost_node_modules = program
-            .ancestors()
-            .filter(|directory| directory.ends_with("node_modules"))
-            .last();
-        let mut reads = vec![outermost_node_modules.unwrap_or(&program).to_owned()];
+        let mut reads = vec![installation_of(&program).to_owned()];
         let mut command = Vec::new();
         if program.extension() == Some(OsStr::new("js")) {
             let node = locate("node", search_path).ok_or_else(|| ProgramNotFound {
@@ -84,8 +79,19 @@ impl InstalledCli {
     }
 }
 
+/// Returns the file or directory that holds a program and whatever it loads. npm puts a package's
+/// dependencies beside the package as well as under it, so that is the outermost `node_modules`.
+pub fn installation_of(program: &Path) -> &Path {
+    let node_modules = program
+        .ancestors()
+        .filter(|directory| directory.ends_with("node_modules"));
+    node_modules.last().unwrap_or(program)
+}
+
+/// Returns the real path of a program on `search_path`.
+///
 /// Relative directories are skipped, because they would let a repository supply the program.
-fn locate(program: &str, search_path: &OsStr) -> Option<PathBuf> {
+pub fn locate(program: &str, search_path: &OsStr) -> Option<PathBuf> {
     let directories = env::split_paths(search_path).filter(|directory| directory.is_absolute());
     let search_path = env::join_paths(directories).ok()?;
     let found = which::which_in(program, Some(search_path), "/").ok()?;

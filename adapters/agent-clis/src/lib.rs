@@ -17,7 +17,7 @@ mod usage_limits;
 pub use account_problem::AccountProblem;
 pub use cli::AgentCli;
 pub use clis::for_preset;
-pub use installed::{InstalledCli, ProgramNotFound};
+pub use installed::{InstalledCli, ProgramNotFound, installation_of, locate};
 pub use launch::{AuthMode, Launch, LaunchOptions, Session};
 pub use login::{Login, LoginFile, UnusableSignIn};
 pub use output_parser::{CliResult, OutputParser, OutputUpdate};

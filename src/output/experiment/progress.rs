@@ -80,6 +80,7 @@ impl Progress {
                     bar.set_message(format!("check {check}"));
                 }
             }
+            RunUpdate::Image(line) => bar.set_message(escape_line(line)),
             RunUpdate::Opened(_) => {}
         })
     }

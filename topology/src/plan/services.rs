@@ -1,5 +1,6 @@
 //! Reads `[services.NAME]` tables, and finds the services and images that a plan uses.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use indexmap::IndexMap;
@@ -8,7 +9,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::toml_file::Text;
-use super::{Plan, SettingsError, SettingsFile};
+use super::{Plan, SettingsError, SettingsFile, SettingsLayer};
 use crate::{ImageReference, Service};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
@@ -143,6 +144,30 @@ impl SettingsFile {
             .get_ref()
             .parse()
             .map_err(|error| self.refuse(typed.span(), error, fix))
+    }
+}
+
+impl SettingsLayer {
+    /// Returns each image that the layer names, with the position of its string in the file, in the
+    /// order of the file.
+    pub fn images(&self) -> Result<Vec<(ImageReference, Range<usize>)>, SettingsError> {
+        let of_worktrees = self
+            .file
+            .worktree
+            .image
+            .iter()
+            .filter(|typed| !typed.get_ref().is_empty());
+        let of_services = self
+            .file
+            .services
+            .values()
+            .flat_map(|service| &service.image);
+        let mut typed = Vec::from_iter(of_worktrees.chain(of_services));
+        typed.sort_by_key(|typed| typed.span().start);
+        typed
+            .into_iter()
+            .map(|typed| Ok((self.source.image(typed)?, typed.span())))
+            .collect()
     }
 }
 

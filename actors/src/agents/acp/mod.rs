@@ -9,6 +9,7 @@ mod session;
 
 use futures::future::BoxFuture;
 use ropewalk_acp::{EarlierSession, TurnRequest};
+use ropewalk_agent_clis::{installation_of, locate};
 use ropewalk_topology::{Agent, AgentOutcome, PathSet, Plan, Provider};
 use ropewalk_worktrees::Worktree;
 
@@ -87,6 +88,9 @@ impl AcpAgent<'_> {
         restored: Option<RestoredConversation>,
     ) -> Result<(AgentResult, bool), Error> {
         let mut program = self.program(&invocation.context.plan());
+        if let Some(command) = command_in_image(&program.command, worktree).await {
+            program.command = command;
+        }
         let mut request = self.turn_request(worktree, invocation.prompt);
         let charged = restored.as_ref().map(|restored| restored.charged);
         if let Some(RestoredConversation {
@@ -148,4 +152,19 @@ impl AcpAgent<'_> {
             )
         })
     }
+}
+
+/// If the worktree's image lacks the program that `command` starts with, this adds the host's to the
+/// image, and returns a command that starts it there.
+async fn command_in_image(command: &str, worktree: &Worktree) -> Option<String> {
+    let command = command.trim_start();
+    let name = command
+        .split_whitespace()
+        .next()
+        .filter(|name| !name.contains('/') && worktree.image_lacks_program(name))?;
+    let program = locate(name, &std::env::var_os("PATH")?)?;
+    let reads = vec![installation_of(&program).to_owned()];
+    let words = worktree.add_host_program(vec![program], reads).await?;
+    let quoted = shlex::try_join(words.iter().filter_map(|word| word.to_str())).ok()?;
+    Some(quoted + &command[name.len()..])
 }

@@ -60,7 +60,13 @@ impl CliAgent<'_> {
         setup: RepositorySetup,
         session: Option<Session>,
     ) -> Result<(AgentResult, bool), Error> {
-        let (installed, credentials) = self.resolve()?;
+        let (mut installed, credentials) = self.resolve()?;
+        let in_image =
+            worktree.add_host_program(installed.command.clone(), installed.reads.clone());
+        if let Some(command) = in_image.await {
+            installed.command = command;
+            installed.reads.clear();
+        }
         // Secrets are put back before the arguments are quoted for the shell.
         let secrets = invocation.context.worktrees.secrets();
         let args = self.agent.args.iter();

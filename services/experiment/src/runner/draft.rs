@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use ropewalk_actors::{Error, PlanLoader, default_layers, read_up_to};
+use ropewalk_actors::{Error, PlanLoader, default_layers, pin_images, read_up_to};
 use ropewalk_release::Bundle;
 use ropewalk_store::Store;
 use ropewalk_topology::{
@@ -187,7 +187,8 @@ impl ExperimentDraft {
         } in arm_plans
         {
             let base = bases.resolve(&draft)?;
-            let run = loader.validate_at(draft, base, arm.bundle.as_ref())?;
+            let mut run = loader.validate_at(draft, base, arm.bundle.as_ref())?;
+            pin_images(&mut run, store).await?;
             plans.insert(&arm.name, plan_name, run);
         }
 

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use ropewalk_actors::{Error, PROJECT_FILE, PlanLoader, RunInput};
+use ropewalk_actors::{Error, PROJECT_FILE, PlanLoader, RunInput, pin_images};
 use ropewalk_git::Repository;
 use ropewalk_store::{
     EnqueueOutcome, PullRequestTarget, QueuePolicy, QueuedJob, Submission, now_ms,
@@ -72,6 +72,7 @@ impl LocalRunService {
         self.enforce(policy.check_run(&job, &validated.plan, validated.plan.limits))
             .await?;
 
+        pin_images(&mut validated, &self.store).await?;
         let first_record = EventRecord::first(id.clone(), validated, now_ms());
         let enqueued = self
             .enqueue(&request, &opened.repository, &first_record, &job, &policy)
