@@ -25,22 +25,27 @@ impl RunSelector {
     }
 }
 
-/// An optional run, followed by a text.
+/// An optional run, followed by a text. The parser fills its arguments from the left, so a text
+/// that is given alone arrives in `run`.
 #[derive(Debug, Args)]
-#[command(allow_missing_positional = true)]
 pub struct RunAndText {
     /// A run's id or the start of it. Default: this repository's latest run
     run: Option<String>,
-    /// What to say, in quotes. With `-`, it is read from standard input
-    text: String,
+    /// What to say, in quotes; this is required. With `-`, it is read from standard input
+    text: Option<String>,
 }
 
 impl RunAndText {
     /// Returns the full id of the run that the user means, and the text.
     pub async fn find(self, service: &dyn RunService) -> Result<(RunId, String), Error> {
-        let run = service.find(self.run.as_deref()).await?;
-        if self.text != "-" {
-            return Ok((run, self.text));
+        let (run, text) = match (self.run, self.text) {
+            (run, Some(text)) => (run, text),
+            (Some(text), None) if !names_a_run(service, &text).await => (None, text),
+            _ => return Err(Error::refused("the text is missing", "add it, in quotes")),
+        };
+        let run = service.find(run.as_deref()).await?;
+        if text != "-" {
+            return Ok((run, text));
         }
         let mut bytes = Vec::new();
         let read = io::stdin().take(MAX_INPUT_BYTES).read_to_end(&mut bytes);
@@ -50,6 +55,11 @@ impl RunAndText {
         })?;
         Ok((run, String::from_utf8_lossy(&bytes).into_owned()))
     }
+}
+
+async fn names_a_run(service: &dyn RunService, word: &str) -> bool {
+    let is_like_an_id = word.len() >= 4 && word.bytes().all(|byte| byte.is_ascii_hexdigit());
+    is_like_an_id && service.find(Some(word)).await.is_ok()
 }
 
 /// Chooses the commit that a new run starts from.

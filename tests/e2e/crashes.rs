@@ -9,11 +9,10 @@ use std::collections::HashSet;
 use serde_json::Value;
 
 use crate::harness::{
-    BackgroundProcess, CAN_MOUNT_SMALL_DISK, CommandOutput, Project, RecordingServer, can_run,
-    wait_until,
+    BackgroundProcess, CAN_MOUNT_SMALL_DISK, CAN_USE_STRACE, CommandOutput, Project,
+    RecordingServer, can_run, role_of, wait_until,
 };
 
-const RUN_ID_CHARS: usize = 32;
 const PRICE_MICROS: u64 = 10_000;
 /// The attempts of a run with no injected fault. `shaky` fails once by itself, and the merge gate
 /// rejects the first attempt of `culprit`.
@@ -73,18 +72,6 @@ impl CrashFixture {
 
     fn run(&self) -> CommandOutput {
         self.project.ropewalk(&["run", self.plan, "--json"])
-    }
-
-    /// Installs a trigger that writes `bytes` extra bytes in the transaction that stores the
-    /// equivalent of `event`, which comes from an earlier run.
-    fn pad_transaction(&self, event: &Value, bytes: u64) {
-        self.project.ropewalk(&["list"]).exits(0);
-        self.project.sql(&format!(
-            "CREATE TABLE padding (content BLOB);
-             CREATE TRIGGER inject_fault AFTER INSERT ON events WHEN {}
-             BEGIN INSERT INTO padding VALUES (zeroblob({bytes})); END",
-            sql_matches_event(event, "new.body")
-        ));
     }
 
     /// Resumes the run after a fault, and compares the outcome with what the agents told the
@@ -156,26 +143,10 @@ impl CrashFixture {
     }
 }
 
-/// Returns an event's session without the run id, so that it is the same in every run.
-fn role(event: &Value) -> &str {
-    &event["session"].as_str().unwrap()[RUN_ID_CHARS..]
-}
-
 fn ends_attempt_of(event: &Value, package: &str) -> bool {
     event["kind"] == "attempt_ended"
         && event["ending"] != "interrupted"
-        && role(event).ends_with(package)
-}
-
-/// Returns an SQL condition that holds if `body` has the same session and sequence number as
-/// `event`. The position in the log cannot be used, because sessions interleave differently in
-/// every run.
-fn sql_matches_event(event: &Value, body: &str) -> String {
-    let role = role(event);
-    let seq = &event["seq"];
-    format!(
-        "substr({body} ->> 'session', {RUN_ID_CHARS} + 1) = '{role}' AND {body} ->> 'seq' = {seq}"
-    )
+        && role_of(event).ends_with(package)
 }
 
 /// Calls `inject_fault` with each event of a run that had no fault.
@@ -198,54 +169,17 @@ fn at_every_event(inject_fault: impl Fn(&Value)) {
             "point {number} of {}: {} in {}",
             events.len(),
             event["kind"],
-            role(event)
+            role_of(event)
         );
         inject_fault(event);
     }
 }
 
-/// Kills the supervisor so that `event` is the last event in its log if `is_stored`, and otherwise
-/// the first event that is missing.
-///
-/// When a commit grows SQLite's write-ahead log past 4 MB, SQLite runs a checkpoint at once.
-/// `strace` sends KILL at the checkpoint's first write, so the commit is durable and nothing has
-/// acted on it yet. Events are committed in batches that a timer may end anywhere, so deleting the
-/// end of the batch gives a state that a real kill could leave.
 fn kill_at(event: &Value, is_stored: bool) {
     let fixture = CrashFixture::new();
-    let project = &fixture.project;
-    fixture.pad_transaction(event, 4_200_000);
-    let strace = "strace -f -b execve -o /dev/null -P \"$ROPEWALK_HOME/ropewalk.db\" -e \
-        inject=pwrite64:signal=KILL";
-    let killed = project
-        .spawn_sh(&format!("exec {strace} $ROPEWALK run {}", fixture.plan))
-        .wait()
-        .exits(137);
-    assert_eq!(
-        killed.stdout, "",
-        "the kill came only when the store was closed"
-    );
-
-    let reached = project.events();
-    let position = project.sql(&format!(
-        "SELECT position FROM events WHERE {}",
-        sql_matches_event(event, "body")
-    ));
-    let last = position.parse::<usize>().unwrap() - usize::from(!is_stored);
-    if last < reached.len() {
-        project.sql(&format!(
-            "DELETE FROM events WHERE position > {last};
-             DELETE FROM runs WHERE {last} = 0;
-             UPDATE runs SET events = {last},
-                             link = (SELECT link FROM events WHERE position = {last}),
-                             summary = json_set(summary, '$.verdict', NULL)"
-        ));
-    }
-    project.sql("DROP TRIGGER inject_fault");
-    fixture.assert_recovers(&reached);
+    let command = format!("run {}", fixture.plan);
+    fixture.assert_recovers(&fixture.project.kill_at(event, is_stored, &command));
 }
-
-const CAN_USE_STRACE: &str = "strace -o /dev/null bash -c 'sqlite3 --version'";
 
 #[test]
 fn a_kill_just_before_any_event_loses_nothing() {
@@ -276,7 +210,7 @@ fn a_disk_that_is_full_at_any_event_is_a_fault_and_loses_nothing() {
     }
     at_every_event(|event| {
         let (fixture, _disk) = on_small_disk("../state", 4 << 10);
-        fixture.pad_transaction(event, 8 << 20);
+        fixture.project.pad_transaction(event, 8 << 20);
         assert_eq!(
             fixture
                 .run()

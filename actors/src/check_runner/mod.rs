@@ -144,9 +144,9 @@ impl CheckRunner<'_> {
             tree: tree.tree.clone(),
         };
         self.record(started)?;
-        // The gate stops a check that it no longer needs by dropping this future.
+        // A check whose result is no longer needed is stopped by dropping this future.
         let unfinished = scopeguard::guard((), |()| {
-            if *self.role == Role::MergeGate && !self.context.stop.is_cancelled() {
+            if *self.role != Role::Lead && !self.context.stop.is_cancelled() {
                 _ = self.record(Event::CheckStopped {
                     check: check.clone(),
                     tree: tree.tree.clone(),

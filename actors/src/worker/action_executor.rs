@@ -5,8 +5,8 @@ use std::sync::Arc;
 use futures::future::try_join_all;
 use ropewalk_topology::gate::{GateEffects as _, MergeConflict, MergeError, PackageChecks};
 use ropewalk_topology::{
-    CheckId, CommitId, Event, Failure, FailureReason, PackageId, PathSet, ReviewOpinion, Role, Run,
-    Sample, Snapshot, WorkerAction,
+    AgentOutcome, CheckId, CommitId, Event, Failure, FailureReason, PackageId, PathSet,
+    ReviewOpinion, Role, Run, Sample, Snapshot, WorkerAction,
 };
 use ropewalk_worktrees::SetupCause;
 
@@ -43,15 +43,31 @@ impl PackageSession {
                 WorkerAction::Delegate(roles) => return Ok(Progress::NeedsCandidates(roles)),
                 _ if self.context.stop.is_cancelled() => return Err(Abort::Stopped),
                 WorkerAction::Launch => self.make_attempt().await?,
-                WorkerAction::RunChecks(checks) => self.check_change(checks).await?,
+                WorkerAction::RunChecks(checks) => {
+                    self.unless_withdrawn(self.check_change(checks)).await?
+                }
                 WorkerAction::OpenCandidates => self.open_candidates().await?,
                 WorkerAction::CollectEvidence { tree, checks } => {
-                    self.run_checks(&tree, &checks).await?
+                    self.unless_withdrawn(self.run_checks(&tree, &checks))
+                        .await?
                 }
                 WorkerAction::Review => self.review_change().await?,
             }
         }
         Ok(Progress::Done)
+    }
+
+    /// Does `work`, but abandons it as soon as the user stops the package.
+    pub async fn unless_withdrawn(
+        &self,
+        work: impl Future<Output = Result<(), Abort>>,
+    ) -> Result<(), Abort> {
+        let is_withdrawn =
+            |run: &Run| run.steering_outcome(&self.role) == Some(AgentOutcome::Withdrawn);
+        tokio::select! {
+            result = Box::pin(work) => result,
+            () = self.context.journal.wait_until(is_withdrawn) => Err(Abort::Stopped),
+        }
     }
 
     pub fn read<T>(&self, read: impl FnOnce(&Run) -> T) -> T {

@@ -3,6 +3,7 @@
 
 mod background;
 mod daemon;
+mod faults;
 mod machine;
 mod output;
 mod postgres;
@@ -11,6 +12,7 @@ mod recording_server;
 
 pub use background::{BackgroundProcess, wait_until};
 pub use daemon::{Daemon, OPERATOR_TOKEN, Response};
+pub use faults::{CAN_USE_STRACE, role_of};
 pub use machine::{CAN_MOUNT_SMALL_DISK, can_run, has_tier};
 pub use output::CommandOutput;
 pub use postgres::Postgres;

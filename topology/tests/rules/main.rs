@@ -11,6 +11,7 @@ mod junit;
 mod large_plans;
 mod paths;
 mod retries;
+mod steering;
 mod topologies;
 mod validation;
 mod verdicts;
