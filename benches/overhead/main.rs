@@ -21,13 +21,14 @@ mod plans;
 mod project;
 mod runs;
 mod tiers;
+mod watching;
 
 use clap::Parser;
 
 use crate::plans::Shape;
 use crate::runs::CacheState;
 
-const CASES: [(&str, fn()); 17] = [
+const CASES: [(&str, fn()); 18] = [
     ("cold-200", || runs::versus_script(200, CacheState::Cold)),
     ("cold-4000", || runs::versus_script(4_000, CacheState::Cold)),
     ("script-warm-40000", || {
@@ -48,6 +49,7 @@ const CASES: [(&str, fn()); 17] = [
     ("everyday", commands::everyday),
     ("large-repository", commands::large_repository),
     ("gateway", gateway::call_latency),
+    ("talkative-agents", watching::talkative_agents),
     ("daemon", daemon::measure_all),
 ];
 

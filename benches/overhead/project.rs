@@ -149,7 +149,8 @@ fn watch_peak_mb(pid: u32) -> f64 {
     }
 }
 
-fn read_peak_kib(pid: u32) -> Option<f64> {
+/// Returns the highest resident memory that a running process has had.
+pub fn read_peak_kib(pid: u32) -> Option<f64> {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
     let (_, rest) = status.split_once("VmHWM:")?;
     rest.split_whitespace().next()?.parse().ok()
