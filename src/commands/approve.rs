@@ -2,7 +2,7 @@
 
 use clap::Args;
 use ropewalk_runs::{ApproveRequest, PackageApproval};
-use ropewalk_topology::{Approval, Run, text};
+use ropewalk_topology::{Approval, Host, Run, text};
 
 use crate::args::{IsolationArgs, RunSelector};
 use crate::exit::{CommandResult, ExitStatus};
@@ -26,6 +26,9 @@ pub struct ApproveArgs {
     /// Answer without granting the files that the agent asked for
     #[arg(long, requires = "answer")]
     no_writes: bool,
+    /// Let the run reach this host. Default: those that its checks were refused
+    #[arg(long = "host", value_name = "HOST[:PORT]")]
+    hosts: Vec<Host>,
     /// Do not ask for confirmation on a terminal
     #[arg(long, short)]
     yes: bool,
@@ -38,12 +41,20 @@ pub async fn run(args: ApproveArgs, format: Format) -> CommandResult {
         package: args.package,
         answer: args.answer,
         no_writes: args.no_writes,
+        hosts: args.hosts,
     };
     let approval = service.preview_approval(&run, request).await?;
     for package in &approval.packages {
         output::status_exact(&describe(&approval.run, package));
     }
-    let needs_confirmation = !args.yes && !approval.packages.is_empty();
+    if !approval.hosts.is_empty() {
+        output::status_exact(&format!(
+            "Every agent and check of this run may then reach {}, and send anything there.",
+            text::list(&approval.hosts, usize::MAX)
+        ));
+    }
+    let grants_nothing = approval.packages.is_empty() && approval.hosts.is_empty();
+    let needs_confirmation = !args.yes && !grants_nothing;
     if needs_confirmation && !output::confirm("Approve?").await {
         return Ok(ExitStatus::Failed);
     }

@@ -82,6 +82,25 @@ impl CheckRunner<'_> {
         Ok(Some(baseline.compare(current)))
     }
 
+    /// Returns whether a check is red because of something that the sandbox refused it. This may run
+    /// the check at the base. A failure there stays red, because it blames nobody.
+    pub(super) async fn has_failed_on_refusal(&self, evidence: &Evidence) -> Result<bool, Abort> {
+        let base = &self.context.base;
+        if evidence.refused.is_empty()
+            || evidence.status() != CheckStatus::Red
+            || evidence.tree == base.tree
+            || !evidence.only.is_empty()
+        {
+            return Ok(false);
+        }
+        let output = self.context.journal.artifact(evidence.output).await?;
+        if !evidence.refused.is_reported_in(&output) {
+            return Ok(false);
+        }
+        let at_base = self.evidence_in_slot(&evidence.check, &[], base, Sample::First);
+        Ok(evidence.is_explained_by_refusals(&Box::pin(at_base).await?))
+    }
+
     /// Returns `None` if the check could not run at the base, or wrote no readable report there.
     async fn results_at_base(
         &self,

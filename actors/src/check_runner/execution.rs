@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 
 use ropewalk_topology::{
     Check, CheckId, CheckOutcome, CheckOverlap, Digest, Evidence, Exit, Expect, Isolation, PathSet,
-    RepoPath, Run, Snapshot, TestResults, TestSummary, says_test_is_missing,
+    RefusedAccess, RepoPath, Run, Snapshot, TestResults, TestSummary, says_test_is_missing,
 };
-use ropewalk_worktrees::{SetupCause, Worktree};
+use ropewalk_worktrees::{CommandResult, SetupCause, Worktree};
 
 use super::CheckRunner;
 use super::locks::CheckLock;
@@ -26,6 +26,17 @@ impl CheckRunner<'_> {
         only: &[String],
         tree: &Snapshot,
         input_hash: Digest,
+    ) -> Result<(Evidence, Option<TestResults>), Abort> {
+        self.execute_with(id, only, tree, input_hash, false).await
+    }
+
+    async fn execute_with(
+        &self,
+        id: &CheckId,
+        only: &[String],
+        tree: &Snapshot,
+        input_hash: Digest,
+        allows_debuggers: bool,
     ) -> Result<(Evidence, Option<TestResults>), Abort> {
         let context = self.context;
         let plan = context.plan();
@@ -69,6 +80,9 @@ impl CheckRunner<'_> {
             }
         };
 
+        if allows_debuggers {
+            worktree.allow_debuggers();
+        }
         let blocked_since = Instant::now();
         let lock = self.lock_shared_resources(check, &input_hash).await?;
         let time_blocked = blocked_since.elapsed();
@@ -110,6 +124,18 @@ impl CheckRunner<'_> {
             None => CheckOverlap::default(),
         };
 
+        let result = worktree.last_result();
+        let needed_ptrace = |result: &CommandResult| result.trace.conflicted_with_tracer;
+        if !allows_debuggers
+            && execution.exit != Exit::SUCCESS
+            && result.as_ref().is_some_and(needed_ptrace)
+        {
+            tracing::info!("the check may have failed because it was traced, so it runs again");
+            drop(worktree);
+            return Box::pin(self.execute_with(id, only, tree, input_hash, true)).await;
+        }
+
+        let refused = result.map(|result| self.refused_access(result));
         let rewritten = self.rewritten_files(check, tree, &worktree).await?;
         let found_no_test = check.expect == Expect::FailToPass
             && execution.exit != Exit::SUCCESS
@@ -119,9 +145,25 @@ impl CheckRunner<'_> {
             concurrency,
             rewritten,
             found_no_test,
+            refused: refused.unwrap_or_default().into(),
             ..new_evidence(outcome, execution.tests, execution.output, time_blocked)
         };
         Ok((evidence, execution.results))
+    }
+
+    /// A command chooses the names that it asks for, so they may contain a secret.
+    fn refused_access(&self, result: CommandResult) -> RefusedAccess {
+        let redact = |name: &str| self.context.redact(name);
+        let paths = result.refused_paths.iter();
+        RefusedAccess {
+            hosts: result
+                .refused_hosts
+                .iter()
+                .map(|host| redact(host))
+                .collect(),
+            paths: paths.map(|path| redact(&path.to_string_lossy())).collect(),
+            explains_failure: false,
+        }
     }
 
     /// Waits until the check may use what it shares with other checks. Returns `None` at once for a

@@ -1,7 +1,7 @@
 //! Suggests the commands that a user can run next.
 
 use ropewalk_store::QueueState;
-use ropewalk_topology::{CostEstimate, FailureReason, PackageStatus, Run};
+use ropewalk_topology::{CostEstimate, FailureReason, Host, PackageStatus, Run};
 
 /// A command, and a few words on what it does.
 type Step = (String, &'static str);
@@ -115,6 +115,20 @@ fn approvals(run: &Run) -> Vec<Step> {
             let command = format!("ropewalk approve {id} --package {package} --answer TEXT");
             steps.push((command, "answer its question"));
         }
+    }
+    let hosts = run.hosts_awaiting_approval();
+    if !hosts.is_empty() {
+        // A host's name has only letters, digits and punctuation that a shell leaves alone, apart
+        // from the brackets of an IPv6 address.
+        let option = |host: &Host| match host.to_string() {
+            text if text.contains('[') => format!(" --host '{text}'"),
+            text => format!(" --host {text}"),
+        };
+        let options: String = hosts.iter().map(option).collect();
+        steps.push((
+            format!("ropewalk approve {id}{options}"),
+            "grant that and check again",
+        ));
     }
     let first_approval = run
         .awaiting_approval()

@@ -2,7 +2,7 @@
 
 use ropewalk_actors::Error;
 use ropewalk_git::{CommitTime, Repository};
-use ropewalk_topology::{Approval, Event, EventRecord, PackageId, Run, text};
+use ropewalk_topology::{Approval, ApprovalError, Event, EventRecord, Host, PackageId, Run, text};
 
 use crate::error::ServiceError;
 use crate::requests::ApproveRequest;
@@ -17,6 +17,10 @@ pub struct PreparedApproval {
     /// What each package gets. A remote daemon decides for itself what can be approved, so for a
     /// remote run this is empty if nothing seems to be waiting.
     pub packages: Vec<PackageApproval>,
+    /// The hosts that every command of the run gets.
+    pub hosts: Vec<Host>,
+    /// The event that grants `hosts`.
+    host_grant: Option<Event>,
     pub(crate) request: ApproveRequest,
     /// How many events the log had in that state.
     pub(crate) log_len: usize,
@@ -35,28 +39,76 @@ pub struct PackageApproval {
 }
 
 impl PreparedApproval {
+    /// Works out what `request` grants. A request that names nothing grants the hosts that the
+    /// checks were refused, unless a package is waiting.
+    pub(crate) fn new(
+        run: Run,
+        mut request: ApproveRequest,
+        log_len: usize,
+    ) -> Result<Self, ServiceError> {
+        let names_package = request.package.is_some() || request.answer.is_some();
+        let packages = match PackageApproval::all(&run, &request) {
+            _ if !request.hosts.is_empty() && !names_package => Vec::new(),
+            Err(ServiceError::CannotApprove(ApprovalError::NothingWaits))
+                if !names_package && !run.hosts_awaiting_approval().is_empty() =>
+            {
+                // The request names them, so that a daemon grants exactly what the user was shown.
+                request.hosts = run.hosts_awaiting_approval();
+                Vec::new()
+            }
+            packages => packages?,
+        };
+        let hosts = request.hosts.clone();
+        let mut host_grant = None;
+        if !hosts.is_empty() {
+            let event = run.host_grant_request(hosts.clone());
+            host_grant = Some(event.map_err(ServiceError::CannotApprove)?);
+        }
+        Ok(Self {
+            run,
+            packages,
+            hosts,
+            host_grant,
+            request,
+            log_len,
+        })
+    }
+
+    /// Prepares to pass `request` on to a daemon, although it seems to grant nothing.
+    pub(crate) fn unchecked(run: Run, request: ApproveRequest, log_len: usize) -> Self {
+        Self {
+            run,
+            packages: Vec::new(),
+            hosts: request.hosts.clone(),
+            host_grant: None,
+            request,
+            log_len,
+        }
+    }
+
     /// The events to put in the run's mailbox.
     pub(crate) fn events(&self) -> Vec<Event> {
-        self.packages
-            .iter()
-            .map(|package| package.event.clone())
-            .collect()
+        // Hosts can be granted only to a finished run, and the other events reopen it.
+        let of_packages = self.packages.iter().map(|package| &package.event);
+        self.host_grant.iter().chain(of_packages).cloned().collect()
     }
 
     /// Whether a later version of the log has recorded every part of the approval.
     pub(crate) fn is_recorded_in(&self, log: &[EventRecord]) -> bool {
         let new_records = &log[self.log_len..];
-        self.packages.iter().all(|package| {
-            new_records
-                .iter()
-                .any(|record| package.is_recorded_by(&record.event))
-        })
+        let is_recorded = |event: &Event| new_records.iter().any(|record| record.event == *event);
+        self.host_grant.iter().all(is_recorded)
+            && self.packages.iter().all(|package| {
+                new_records
+                    .iter()
+                    .any(|record| package.is_recorded_by(&record.event))
+            })
     }
 }
 
 impl PackageApproval {
     /// Lists what `request` grants to each package that it applies to.
-    pub(crate) fn all(run: &Run, request: &ApproveRequest) -> Result<Vec<Self>, ServiceError> {
+    fn all(run: &Run, request: &ApproveRequest) -> Result<Vec<Self>, ServiceError> {
         let only = find_package(run, request.package.as_deref())?;
         let approvals = run
             .approval_requests(only, request.answer.as_deref(), !request.no_writes)

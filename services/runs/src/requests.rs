@@ -8,7 +8,7 @@ use std::ops::RangeInclusive;
 use ropewalk_actors::{Error, RunInput};
 use ropewalk_git::Repository;
 use ropewalk_store::RunEntry;
-use ropewalk_topology::{CommitId, Event, LimitsChange, Run, RunId, SettingsOrigin, Usd};
+use ropewalk_topology::{CommitId, Event, Host, LimitsChange, Run, RunId, SettingsOrigin, Usd};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -122,7 +122,7 @@ pub struct ListResponse {
     pub runs: Vec<RunEntry>,
 }
 
-/// An answer to an agent's question, or permission to keep a change.
+/// An answer to an agent's question, or permission to keep a change or to reach hosts.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 #[schema(as = Approve)]
@@ -134,6 +134,11 @@ pub struct ApproveRequest {
     /// Answers without granting the files that the agent asked for.
     #[serde(default)]
     pub no_writes: bool,
+    /// Hosts that every command of the run may then reach, written as in `sandbox.network`. If the
+    /// request names nothing and no package is waiting, these are the hosts that checks were refused.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schema(value_type = Vec<String>)]
+    pub hosts: Vec<Host>,
 }
 
 /// The user's words for a package's agent.

@@ -67,7 +67,9 @@ async fn drive_and_deliver(
     if !is_cancelled {
         // The operator may have tightened the policy while the run was waiting.
         let policy = policy::current(store).await?;
-        if let Err(violation) = policy.check_run(job, run.plan(), run.limits_after(&requests)) {
+        if let Err(violation) =
+            policy.check_run(job, &run.plan_after(&requests), run.limits_after(&requests))
+        {
             return Ok(ReleaseReason::SetAside(violation.to_string()));
         }
     } else if run.verdict() == Some(Verdict::Verified) {

@@ -5,7 +5,7 @@ use std::io::Read;
 use serde_json::json;
 
 use super::{QUICK, plan};
-use crate::harness::{Daemon, OPERATOR_TOKEN, Project, Response};
+use crate::harness::{Daemon, OPERATOR_TOKEN, Project, RecordingServer, Response};
 
 const POLICY: &str = r#"
 [tenants.web]
@@ -261,4 +261,23 @@ fn a_token_is_not_stored_and_stops_working_when_it_is_revoked() {
         .call(&web, "GET /v1/runs", "")
         .assert_is(401, "revoked");
     stream.read_to_end(&mut Vec::new()).unwrap();
+}
+
+#[test]
+fn a_tenant_can_approve_only_a_host_that_its_policy_lists() {
+    let (project, daemon, web) = set_up();
+    let server = RecordingServer::start();
+    let check = format!("ok.run = {:?}", server.send_command("hello"));
+    let plan = plan(QUICK).replace("ok.run = 'true'", &check);
+    let submitted = submit(&project, &daemon, &web, &plan).assert_is(201, "");
+    let run = submitted.json()["run"].as_str().unwrap().to_owned();
+    project.ropewalk(&["wait", &run]).exits(3);
+
+    let approve = || daemon.call(&web, &format!("POST /v1/runs/{run}/approve"), "{}");
+    approve().assert_is(403, "`tenants.web.network`");
+    let listed = format!("network = [{}]\nenv =", server.network_grant());
+    project.set_policy(&POLICY.replace("env =", &listed));
+    approve().assert_is(202, "");
+    project.ropewalk(&["wait", &run]).exits(0);
+    assert_eq!(server.count("hello"), 1);
 }

@@ -7,18 +7,20 @@
 use std::collections::HashMap;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 use rustix::process::Pid;
 
 use super::private_ports::PrivatePorts;
 use super::redirects::{FollowSymlinks, Redirects};
 use super::registers::Registers;
+use super::script_interpreter::InterpreterLine;
 use super::sockets::SocketAddress;
 use super::sys::{self, TracedCall};
 use super::terminals;
 use super::traced_calls::path_arguments;
 
-/// The room for one changed argument in a thread's buffer.
+/// The space for one changed argument in a thread's buffer.
 const SLOT_BYTES: usize = libc::PATH_MAX as usize;
 /// No call has more than this many arguments that are changed.
 const SLOTS: usize = 2;
@@ -36,12 +38,12 @@ pub struct CallRewriter {
 #[derive(Default)]
 struct ThreadState {
     /// The address of the memory that holds the thread's changed arguments. The thread's stack
-    /// cannot be used for that, because Go runs on stacks that may have no room left.
+    /// cannot be used for that, because Go runs on stacks that may have no space left.
     buffer: Option<u64>,
     pending: Option<AfterCall>,
 }
 
-/// What remains to be done when a thread's current call returns.
+/// What has to be done when a thread's current call returns.
 enum AfterCall {
     /// The call was replaced by one that allocates the buffer, and has to be made again.
     Repeat(Box<Registers>, u64),
@@ -57,6 +59,13 @@ enum AfterCall {
 struct Replacement {
     argument: usize,
     bytes: Vec<u8>,
+}
+
+impl Replacement {
+    fn of_path(argument: usize, path: &Path) -> Self {
+        let bytes = [path.as_os_str().as_bytes(), b"\0"].concat();
+        Self { argument, bytes }
+    }
 }
 
 impl CallRewriter {
@@ -162,14 +171,46 @@ impl CallRewriter {
             let dir = argument.dir_in(arguments);
             let follow = argument.symlinks_followed(arguments);
             if let Some(path) = self.redirects.for_thread(thread, dir, &path, follow)? {
-                replacements.push(Replacement {
-                    argument: index,
-                    bytes: [path.as_os_str().as_bytes(), b"\0"].concat(),
-                });
+                if number == libc::SYS_execve
+                    && let Some(for_script) = self.replace_script(thread, &path, arguments)?
+                {
+                    return Ok(for_script);
+                }
+                replacements.push(Replacement::of_path(index, &path));
             }
         }
         replacements.retain(|replacement| replacement.bytes.len() <= SLOT_BYTES);
         Ok(replacements)
+    }
+
+    /// Returns the arguments with which `execve` runs the interpreter of `script`, if that is
+    /// redirected too.
+    fn replace_script(
+        &self,
+        thread: Pid,
+        script: &Path,
+        arguments: &[u64; 6],
+    ) -> io::Result<Option<Vec<Replacement>>> {
+        let Some(line) = InterpreterLine::read(script) else {
+            return Ok(None);
+        };
+        let follow = FollowSymlinks::All;
+        let named = line.interpreter();
+        let Some(interpreter) = self
+            .redirects
+            .for_thread(thread, libc::AT_FDCWD, named, follow)?
+        else {
+            return Ok(None);
+        };
+        // Without a buffer, the result is discarded and the call is repeated.
+        let buffer = self.threads.get(&thread).and_then(|state| state.buffer);
+        let second_slot = buffer.unwrap_or(0) + SLOT_BYTES as u64;
+        let argv = Replacement {
+            argument: 1,
+            bytes: line.argv(thread, arguments, second_slot)?,
+        };
+        let program = Replacement::of_path(0, &interpreter);
+        Ok((program.bytes.len() <= SLOT_BYTES).then(|| vec![program, argv]))
     }
 
     /// Returns the address that a call to `bind` should use, if that differs from the one given.

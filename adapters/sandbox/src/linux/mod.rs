@@ -21,6 +21,7 @@ mod procfs;
 mod redirects;
 mod registers;
 mod rootfs;
+mod script_interpreter;
 mod seccomp;
 mod shared_memory;
 mod shared_ports;

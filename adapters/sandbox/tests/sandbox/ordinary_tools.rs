@@ -45,6 +45,17 @@ async fn tmp_and_shared_memory_are_usable_and_private() {
 }
 
 #[tokio::test]
+async fn a_script_in_tmp_finds_its_interpreter_there() {
+    let script = r"ln -s /bin/echo /tmp/interpreter
+        printf '#!/tmp/interpreter an option\n' > /tmp/script
+        chmod +x /tmp/script; /tmp/script a b";
+    for fixture in Fixture::for_tiers(CONFINED_TIERS) {
+        let output = fixture.output(fixture.command(script)).await;
+        assert_eq!(output, "an option /tmp/script a b\n");
+    }
+}
+
+#[tokio::test]
 async fn python_has_locks_unix_sockets_and_terminals() {
     let code = r#"
 import multiprocessing, os, pty, socket

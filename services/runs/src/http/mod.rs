@@ -17,7 +17,7 @@ use serde_json::Value;
 pub use self::connection::http_client;
 use self::connection::{Connection, read_json, unreadable};
 use self::events::ReadUntil;
-use crate::approval::{PackageApproval, PreparedApproval};
+use crate::approval::PreparedApproval;
 use crate::diff::RunDiff;
 use crate::environment::variable;
 use crate::error::ServiceError;
@@ -268,17 +268,13 @@ impl RunService for HttpRunService {
         request: ApproveRequest,
     ) -> Result<PreparedApproval, ServiceError> {
         let RunLog { run, records } = self.log(run).await?;
-        let packages = match PackageApproval::all(&run, &request) {
+        match PreparedApproval::new(run.clone(), request.clone(), records.len()) {
             // The daemon decides what can be approved, and reports its own reason.
-            Err(ServiceError::CannotApprove(_)) => Vec::new(),
-            other => other?,
-        };
-        Ok(PreparedApproval {
-            run,
-            packages,
-            request,
-            log_len: records.len(),
-        })
+            Err(ServiceError::CannotApprove(_)) => {
+                Ok(PreparedApproval::unchecked(run, request, records.len()))
+            }
+            other => other,
+        }
     }
 
     async fn approve(&self, approval: PreparedApproval) -> Result<RequestOutcome, ServiceError> {

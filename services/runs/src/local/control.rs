@@ -184,6 +184,14 @@ impl LocalRunService {
         change: Option<LimitsChange>,
     ) -> Result<(), ServiceError> {
         let policy = policy::current(&self.store).await?;
+        if requests
+            .iter()
+            .any(|request| matches!(request, Event::HostsGranted { .. }))
+        {
+            let plan = run.plan_after(requests);
+            self.enforce(policy.check_run(job, &plan, run.limits()))
+                .await?;
+        }
         if let Some(change) = change {
             // The change applies on top of any earlier changes that are still in the mailbox.
             let pending = pending_requests(&self.store, run.id()).await?;

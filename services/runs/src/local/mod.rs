@@ -16,7 +16,7 @@ use ropewalk_topology::{Run, RunId, Tenant};
 use tokio::task::block_in_place;
 
 pub use self::driver::{DEFAULT_LEASE, RunDriver, claim_run};
-use crate::approval::{PackageApproval, PreparedApproval, find_package};
+use crate::approval::{PreparedApproval, find_package};
 use crate::diff::{self, RunDiff};
 use crate::environment::current_repository;
 use crate::error::ServiceError;
@@ -170,12 +170,7 @@ impl LocalRunService {
         if let Some(answer) = &mut request.answer {
             *answer = block_in_place(|| redact_answer(&stored.run, answer));
         }
-        Ok(PreparedApproval {
-            packages: PackageApproval::all(&stored.run, &request)?,
-            run: stored.run,
-            request,
-            log_len: stored.records.len(),
-        })
+        PreparedApproval::new(stored.run, request, stored.records.len())
     }
 
     /// The tenant whose runs the caller may see, or `None` if it may see them all.

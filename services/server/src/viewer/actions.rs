@@ -136,6 +136,7 @@ impl PageActions {
             package: Some(body.request.package.to_string()),
             answer: body.answer,
             no_writes: body.no_writes,
+            hosts: Vec::new(),
         };
         let approval = match LocalRunService::prepare_approval(stored, request) {
             Err(ServiceError::CannotApprove(cause)) => return Err(conflict(&escape_line(cause))),
