@@ -113,13 +113,13 @@ END
 
 #[test]
 fn each_message_is_sent_once_and_a_revision_continues_the_conversation() {
-    let project = with_sessions("grep -q 'Second words' $session || sleep 1000; cp $session a");
+    let project = with_sessions(
+        r#"echo '{"type":"assistant","message":{"content":[{"type":"text","text":"Yes."}]}}'
+        grep -q 'Second words' $session || sleep 1000; cp $session a"#,
+    );
     let run = project.start(&plan("", "true"));
     for (launches, message) in [(1, "First words"), (2, "Second words")] {
-        project.wait_for_events(launches, "attempt_started");
-        let note =
-            format!("find ../state -path '*attempt-{launches}*' -name note-conversation || true");
-        wait_until("the CLI's first reply", || !project.sh(&note).is_empty());
+        project.wait_for_events(launches, "transcript");
         project
             .ropewalk(&["tell", "--package", "only", message])
             .exits(0);

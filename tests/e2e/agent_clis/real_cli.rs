@@ -104,7 +104,7 @@ fn keeps_its_conversation(cli: Cli) {
         stall(),
         cli.shell("echo interrupted >> a"),
         stall(),
-        cli.shell("echo killed >> a"),
+        cli.shell("echo killed | tee -a a | tr a-z A-Z"),
         stall(),
         done(),
         cli.shell("echo fixed >> a"),
@@ -136,8 +136,8 @@ fn keeps_its_conversation(cli: Cli) {
     let run = project.spawn(&["resume"]);
     wait_for_calls(6);
     // A CLI writes its session's file a moment after it has sent the request.
-    wait_until("the session's file to hold the last call", || {
-        let found = "grep -rlsa 'echo killed' ../state/worktrees | grep -E 'jsonl|[.]db' || true";
+    wait_until("the session's file to hold the last result", || {
+        let found = "grep -rlsa KILLED ../state/worktrees | grep -E 'jsonl|[.]db' || true";
         !project.sh(found).is_empty()
     });
     run.signal("KILL");
@@ -227,8 +227,9 @@ fn resumes_in_another_directory_without_its_secrets(cli: Cli) {
         (3, 1)
     );
     let moved = format!("The worktree has moved from {old} to {new}");
+    // The redacted value is in the conversation, and in the output that the new prompt quotes.
     let texts = [secret, "[redacted API_KEY]", "one part of a larger", &moved];
-    assert_eq!(texts.map(|text| count_in(&calls[1], text)), [0, 1, 1, 1]);
+    assert_eq!(texts.map(|text| count_in(&calls[1], text)), [0, 2, 1, 1]);
     assert_cost_matches_provider(&run, &upstream);
 }
 

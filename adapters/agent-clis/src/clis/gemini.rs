@@ -109,6 +109,9 @@ impl AgentCli for GeminiCli {
             // The list of files starts the conversation. A new file would change it at the next
             // launch, and the provider's cache would then miss.
             "context": {"includeDirectoryTree": false},
+            // These come with Gemini CLI, which lists them in an order that differs between
+            // launches. That would make the cache miss too.
+            "skills": {"disabled": ["antigravity-support", "skill-creator"]},
             "hooks": setup.hooks,
             "tools": {"exclude": ["google_web_search", "web_fetch"]},
         });
