@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use serde::{Deserialize, Serialize};
 
 use super::Plan;
-use crate::{PackageId, PathSet, RepoPath};
+use crate::{CheckId, PackageId, PathSet, RepoPath};
 
 /// Files through which a worker could switch tests off without touching a test.
 pub(crate) static RUNNER_SETTINGS: LazyLock<PathSet> = LazyLock::new(|| {
@@ -67,7 +67,7 @@ impl<'a> Allowlist<'a> {
             entries,
             approved,
             protection: plan.protection(),
-            reserved: reserved(plan, id),
+            reserved: reserved(plan, id, &written_checks(plan)),
         }
     }
 
@@ -112,19 +112,29 @@ impl<'a> Allowlist<'a> {
     }
 }
 
+/// A check, and the package that writes its test.
+pub(super) type WrittenCheck<'a> = (&'a CheckId, &'a PackageId);
+
+/// Returns the checks that have a writer. They are few, even in a plan with thousands of checks.
+pub(super) fn written_checks(plan: &Plan) -> Vec<WrittenCheck<'_>> {
+    let checks = plan.checks.iter();
+    let written = checks.filter_map(|(id, check)| Some((id, check.written_by.as_ref()?)));
+    written.collect()
+}
+
 /// Returns the test writers whose `writes` a package may not change. Two writers may take turns in
 /// one directory, unless one of them has to make the other's test pass.
-pub(super) fn reserved<'a>(plan: &'a Plan, id: &PackageId) -> Vec<(&'a PackageId, &'a PathSet)> {
-    let is_writer = plan.written_by(id).next().is_some();
-    let binding = plan
-        .checks
+pub(super) fn reserved<'a>(
+    plan: &'a Plan,
+    id: &PackageId,
+    written: &[WrittenCheck<'a>],
+) -> Vec<(&'a PackageId, &'a PathSet)> {
+    let is_writer = written.iter().any(|(_, writer)| *writer == id);
+    written
         .iter()
-        .filter(|(check, _)| !is_writer || plan.packages[id].checks.contains(check));
-    let writers = binding
-        .filter_map(|(_, check)| check.written_by.as_ref())
-        .filter(|writer| *writer != id);
-    writers
-        .map(|writer| (writer, &plan.packages[writer].writes))
+        .filter(|(check, _)| !is_writer || plan.packages[id].checks.contains(check))
+        .filter(|(_, writer)| *writer != id)
+        .map(|&(_, writer)| (writer, &plan.packages[writer].writes))
         .collect()
 }
 

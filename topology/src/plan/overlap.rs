@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use fixedbitset::FixedBitSet;
 
-use super::allowlist::{RUNNER_SETTINGS, reserved};
+use super::allowlist::{RUNNER_SETTINGS, WrittenCheck, reserved, written_checks};
 use super::dependencies::stated_needs;
 use super::{Overlap, Package, Plan};
 use crate::graph::Graph;
@@ -26,7 +26,7 @@ struct WriteSet<'a> {
 }
 
 impl<'a> WriteSet<'a> {
-    fn of(plan: &'a Plan, id: &'a PackageId) -> Self {
+    fn of(plan: &'a Plan, id: &'a PackageId, written: &[WrittenCheck<'a>]) -> Self {
         let package = &plan.packages[id];
         Self {
             id,
@@ -36,7 +36,7 @@ impl<'a> WriteSet<'a> {
                 .chain(package.shares.globs())
                 .collect(),
             shared: package.shares.globs().collect(),
-            closed: reserved(plan, id)
+            closed: reserved(plan, id, written)
                 .into_iter()
                 .flat_map(|(_, paths)| paths.globs())
                 .collect(),
@@ -150,10 +150,11 @@ fn find(plan: &Plan) -> Vec<Overlap> {
         Graph::new(plan.packages.len(), stated_needs(&plan.packages)).expect("cycles were refused");
     let protection = plan.protection();
     let protection: Vec<&Glob> = protection.globs().collect();
+    let written = written_checks(plan);
     let write_sets: Vec<WriteSet> = graph
         .order()
         .iter()
-        .map(|&index| WriteSet::of(plan, plan.id_at(index)))
+        .map(|&index| WriteSet::of(plan, plan.id_at(index), &written))
         .collect();
 
     // Here a package is identified by its rank in the merge order.
@@ -228,7 +229,7 @@ pub(super) fn path_outside_plan(plan: &Plan, package: &Package) -> Option<String
 pub(super) fn is_crowded_out(plan: &Plan, id: &PackageId) -> bool {
     let WriteSet {
         writable, closed, ..
-    } = WriteSet::of(plan, id);
+    } = WriteSet::of(plan, id, &written_checks(plan));
     let is_closed = |glob: &&Glob| {
         find_path(&[glob], &[&[relevant(&closed, &[glob])]]) == SearchResult::Nothing
     };
