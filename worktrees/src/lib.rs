@@ -38,7 +38,7 @@ pub use ropewalk_sandbox::disk_usage::size_bytes;
 pub use ropewalk_sandbox::{
     ActiveInstant, CommandInput, CommandResult, FeatureCheck, LoopbackService, MissingFeature,
     OutputStream, PseudoTerminal, Sandbox, SandboxError, SandboxSupport, Shell, current_exe_path,
-    probe, run_helper_if_asked,
+    probe, run_helper_if_asked, trim_heap,
 };
 
 pub use crate::carry::carried_secrets;

@@ -20,6 +20,9 @@ use crate::observers::RunUpdate;
 use crate::worktree_config::worktree_config;
 use crate::{images, preflight, trial_isolation};
 
+/// Reading a plan with more packages than this can leave tens of megabytes of freed memory behind.
+const LARGE_PLAN_PACKAGES: usize = 200;
+
 impl Supervisor {
     /// Drives a run until it has a verdict or is interrupted, and returns its state.
     ///
@@ -83,6 +86,9 @@ impl Supervisor {
             images::pin_images_with(validated, &image_cache).await?;
         }
         let log = self.load_log(&claim, start).await?;
+        if log.run.plan().packages.len() > LARGE_PLAN_PACKAGES {
+            ropewalk_worktrees::trim_heap();
+        }
         let repository = repository.for_run(log.run.id())?;
         let (repository, _isolation_lock) =
             trial_isolation::isolate_if_trial(repository, &log.run, &self.store).await?;

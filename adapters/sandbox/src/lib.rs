@@ -50,6 +50,7 @@ pub use error::SandboxError;
 pub use image::Image;
 pub use os::{
     apparmor_profile, boot_id, current_exe_path, probe, return_freed_memory, run_helper_if_asked,
+    trim_heap,
 };
 pub use pseudo_terminal::PseudoTerminal;
 pub use sandbox::Sandbox;

@@ -16,11 +16,19 @@ const MAX_INDENT: usize = 8;
 /// Formats a plan for the terminal, as `ropewalk check` shows it.
 pub fn plan_outline(plan: &Plan, base: &Snapshot) -> String {
     let limits = plan.limits;
+    let slots = match limits.checks {
+        Some(checks) => format!(
+            "{} and {}",
+            text::count(limits.jobs as usize, "agent"),
+            text::count(checks as usize, "check")
+        ),
+        None => text::count(limits.jobs as usize, "job"),
+    };
     let mut output = format!(
         "{}\nbase {:.10}; {} at once, {} each, {} an attempt, {} in all\n\n",
         style(escape_line(&plan.goal)).bold(),
         base.commit,
-        text::count(limits.jobs as usize, "job"),
+        slots,
         text::count(limits.attempts as usize, "attempt"),
         duration(limits.timeout_ms),
         limits.usd,

@@ -49,7 +49,7 @@ pub use self::probe::probe;
 pub use self::shared_ports::SharedPorts;
 pub use self::socket_tables::{listeners_in, listeners_on};
 pub use self::sockets::has_listener;
-pub use self::sys::return_freed_memory;
+pub use self::sys::{return_freed_memory, trim_heap};
 pub use self::unprivileged_user::NOBODY;
 
 /// The directories that every command may read.

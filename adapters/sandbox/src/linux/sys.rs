@@ -62,6 +62,15 @@ pub fn return_freed_memory() {
     }
 }
 
+/// Returns the heap's unused pages to the system. The allocator keeps those of small blocks.
+pub fn trim_heap() {
+    // SAFETY: `malloc_trim` takes an integer, and touches only memory that has been freed.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
 /// Restores the default signal actions. A signal that `nohup` or a similar tool had set to be
 /// ignored would otherwise stay ignored in the command.
 pub fn reset_signals() {
