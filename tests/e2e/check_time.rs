@@ -257,13 +257,18 @@ fn checks_with_their_own_slots_take_turns_and_hold_up_no_agent() {
 
 #[test]
 fn a_probe_that_is_no_longer_needed_is_stopped() {
-    if !has_tier("namespaces") {
-        return;
+    for tier in ["namespaces", "landlock"] {
+        if has_tier(tier) {
+            stop_a_probe(tier);
+        }
     }
+}
+
+fn stop_a_probe(tier: &str) {
     // Bisection looks ahead at the first package alone. That probe never ends by itself, and the
     // result for two packages, which waits for the flag, makes it needless.
     let project = Project::new(&[]);
-    let run = project.start(
+    let plan = project.write_plan(
         r#"
         goal = "Stop a probe"
         limits.attempts = 1
@@ -281,6 +286,7 @@ fn a_probe_that_is_no_longer_needed_is_stopped() {
         ]
         "#,
     );
+    let run = project.spawn(&["run", plan, "--json", "--isolation", tier]);
     project.wait_for_events(5, "check_started");
     project.write_flag();
     assert_eq!(run.wait().exits(1).package("d")["reason"], "check_failed");

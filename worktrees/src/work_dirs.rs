@@ -307,6 +307,17 @@ impl WorkDirs {
         remove_or_warn(&self.own_dir);
     }
 
+    /// Like [`Self::clear`], but removes the slot too if a command was abandoned. Its processes are
+    /// killed a moment later, and could write to the slot after it has been reset.
+    pub fn clear_worktree(&self) {
+        let CommandHistory { started, ended, .. } = *self.commands.lock();
+        if started == ended {
+            return self.clear();
+        }
+        remove_or_warn(&self.files);
+        remove_or_warn(&self.own_dir);
+    }
+
     /// Removes the private files from a slot, and returns the size of what is left, in bytes.
     fn reset_slot(&self) -> io::Result<u64> {
         let mut index = match self.index.lock().take().and_then(Arc::into_inner) {

@@ -448,7 +448,7 @@ impl Worktree {
     pub fn discard(self) {
         WorktreeRecord::invalidate(&self.0.work_dirs.own_dir);
         let cleanup = self.0.work_dirs.context.cleanup.clone();
-        cleanup.enqueue(move || self.0.work_dirs.clear());
+        cleanup.enqueue(move || self.0.work_dirs.clear_worktree());
     }
 
     async fn run_blocking<T: Send + 'static>(
