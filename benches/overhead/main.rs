@@ -19,6 +19,7 @@ mod measure;
 mod merge_gate;
 mod plans;
 mod project;
+mod rebase;
 mod runs;
 mod tiers;
 mod watching;
@@ -28,7 +29,7 @@ use clap::Parser;
 use crate::plans::Shape;
 use crate::runs::CacheState;
 
-const CASES: [(&str, fn()); 18] = [
+const CASES: [(&str, fn()); 19] = [
     ("cold-200", || runs::versus_script(200, CacheState::Cold)),
     ("cold-4000", || runs::versus_script(4_000, CacheState::Cold)),
     ("script-warm-40000", || {
@@ -45,6 +46,7 @@ const CASES: [(&str, fn()); 18] = [
     ("dense", || runs::scaling(Shape::Dense)),
     ("culprits", merge_gate::suite_lengths),
     ("migration", runs::migration),
+    ("rebase", rebase::clean_rebase),
     ("admission", commands::plan_validation),
     ("everyday", commands::everyday),
     ("large-repository", commands::large_repository),

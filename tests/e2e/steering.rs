@@ -45,7 +45,7 @@ fn a_message_to_a_stopped_run_is_kept_and_gives_a_failed_package_an_attempt() {
     let project = project();
     let hidden =
         "[checks.secret]\nrun = 'echo the-hidden-answer; grep -q Message a.txt'\nhidden = true\n";
-    let agent = package("a", "cat > a.txt", "checks = ['secret']");
+    let agent = package("a", "grep -v bad > a.txt", "checks = ['secret']");
     project
         .run(&format!("{CHECK}{hidden}{agent}"))
         .exits(1)

@@ -216,8 +216,10 @@ fn package_table(run: &Run, has_causes: bool) -> String {
         listed.retain(|(id, _)| run.package_state(id).launches > 0);
     }
     if listed.len() > MAX_PACKAGES_LISTED {
-        listed.retain(|(_, status)| match status {
+        listed.retain(|(id, status)| match status {
             PackageStatus::Failed(_) => !has_causes,
+            // Most packages of a revision or a rebase are left as they were.
+            PackageStatus::Passed if run.parent().is_some() => run.package_state(id).launches > 0,
             status => *status == PackageStatus::Running,
         });
         listed.truncate(MAX_PACKAGES_LISTED);

@@ -16,6 +16,7 @@ mod log_reader;
 mod merge;
 pub mod orphaned_worktrees;
 pub mod policy;
+mod project_changes;
 pub mod remotes;
 mod report;
 mod requests;

@@ -89,14 +89,21 @@ fn a_revision_tries_a_dropped_package_again_with_its_check() {
         .exits(2)
         .prints("stays dropped");
 
-    let useless = project.verifies(&["revise", "--package", "hard", "Nothing useful"]);
-    assert_eq!(useless["dropped"], json!(["hard", "after"]));
-    let helped = project.verifies(&["revise", "--package", "hard", "A hint"]);
+    project
+        .ropewalk(&["revise", "--package", "hard", "Nothing useful"])
+        .exits(1);
+    project
+        .ropewalk(&["tell", "--package", "hard", "A hint"])
+        .exits(0);
+    let helped = project.verifies(&["resume"]);
     assert_eq!(helped["dropped"], json!(["after"]));
     project.commit(&[("other", "")]);
     project
         .ropewalk(&["merge"])
         .exits(0)
         .prints("Dropped 1 of 3");
-    assert_eq!(project.sh("cat hard.txt"), "Message 1: A hint");
+    assert_eq!(
+        project.sh("cat hard.txt"),
+        "Message 1: Nothing useful\nMessage 2: A hint"
+    );
 }

@@ -15,6 +15,7 @@ mod layers;
 mod overlap;
 mod packages;
 mod planner_draft;
+mod project_updates;
 mod prompt_settings;
 mod schema;
 mod services;

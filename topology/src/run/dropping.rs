@@ -46,10 +46,13 @@ impl Run {
         }
     }
 
-    /// Returns the `optional` packages that have failed.
+    /// Returns the `optional` packages that have failed. A package that a revision names is not
+    /// optional in that revision, because the user has asked for its work.
     pub(super) fn failed_optional_packages(&self) -> Vec<PackageId> {
+        let named = self.revision().map(|revision| revision.request.packages());
+        let named = named.unwrap_or_default();
         let mut failed = self.failed_packages();
-        failed.retain(|id| self.plan().packages[id].optional);
+        failed.retain(|id| self.plan().packages[id].optional && !named.contains(id));
         failed
     }
 

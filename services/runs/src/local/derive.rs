@@ -21,7 +21,7 @@ use crate::inherited_changes;
 use crate::requests::{RebaseRequest, ReviseRequest, validate_words};
 use crate::service::{DerivedRun, RequestOutcome};
 use crate::stored_run::StoredRun;
-use crate::{policy, remotes};
+use crate::{policy, project_changes, remotes};
 
 /// A derived run whose first event has not been stored yet.
 struct NewRun {
@@ -81,7 +81,12 @@ impl LocalRunService {
             };
             // The trial merges are thrown away, so they are made outside the run's ref.
             new.kept.flush()?;
-            inherited_changes::rebase(&new.repository, run, changes, base, has_earlier_result)
+            let git = &new.repository;
+            let mut validated =
+                inherited_changes::rebase(git, run, changes, base, has_earlier_result)?;
+            let plan = Arc::make_mut(&mut validated.plan);
+            project_changes::follow(git, plan, &run.base().commit, &validated.base.commit)?;
+            Ok::<_, Error>(validated)
         };
         let validated = ValidatedRun {
             has_uncommitted_base: request.onto_uncommitted,
