@@ -1,5 +1,6 @@
 //! Hands out slots, which are pooled directories that hold a copy of a worktree's files.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -18,11 +19,14 @@ use crate::storage::layer_cache::{CacheBucket, CacheGuard};
 /// below the speed of a disk.
 const FILL_BYTES_PER_SECOND: f64 = 100e6;
 
+/// A pool may have this many slots without any wait, so that one can be reset while one is in use.
+const MIN_SLOTS: usize = 2;
+
 /// Nobody waits longer than this for a slot that is in use.
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
 
 /// Slots are locked with files, because other processes share them. So they have to be polled.
-const POLL_INTERVAL: Duration = Duration::from_millis(3);
+const POLL_INTERVAL: Duration = Duration::from_millis(2);
 
 /// Takes a free slot from `pool`, or creates one. The slots of one pool contain mostly the same
 /// files, so they are quick to update.
@@ -62,6 +66,10 @@ pub struct WholeWorktreePool {
     fill_time: Mutex<Option<Duration>>,
     /// Whoever holds this lock is about to find out `fill_time`.
     measuring: tokio::sync::Mutex<()>,
+    /// Worktrees wait in line for this lock, so that only the first of them polls.
+    polling: tokio::sync::Mutex<()>,
+    /// The slots that this run has used.
+    used: Mutex<HashSet<PathBuf>>,
 }
 
 /// A slot from a [`WholeWorktreePool`].
@@ -73,48 +81,45 @@ pub struct TakenSlot<'a> {
 impl WholeWorktreePool {
     const NAME: &str = "plain";
 
-    /// Takes a slot. Keep the result until the slot is filled, and call [`Self::record_size`] first.
+    /// Takes a slot. Keep the result until the slot is filled and [`Self::record_size`] is called.
     pub async fn take(
         &self,
         context: &Arc<RunContext>,
         stop: &CancellationToken,
     ) -> Result<TakenSlot<'_>> {
-        let mut deadline = None;
+        let taken = stop.run_until_cancelled(self.wait_for_slot(context, stop));
+        taken.await.unwrap_or(Err(WorktreeError::Stopped))
+    }
+
+    async fn wait_for_slot(
+        &self,
+        context: &Arc<RunContext>,
+        stop: &CancellationToken,
+    ) -> Result<TakenSlot<'_>> {
+        let measuring = self.measuring.lock().await;
+        let fill_time = *self.fill_time.lock();
+        let measuring = fill_time.is_none().then_some(measuring);
+        let deadline = Instant::now() + fill_time.unwrap_or_default().min(LONGEST_WAIT);
+        let _polling = self.polling.lock().await;
         loop {
-            if let Some(fill_time) = *self.fill_time.lock() {
-                deadline.get_or_insert(Instant::now() + fill_time.min(LONGEST_WAIT));
-            }
-            let measuring = self
-                .measuring
-                .try_lock()
-                .ok()
-                .filter(|_| deadline.is_none());
-            let may_grow = deadline.map_or(measuring.is_some(), |end| Instant::now() >= end);
+            let may_grow = Instant::now() >= deadline || self.used.lock().len() < MIN_SLOTS;
             let context = context.clone();
-            let task_stop = stop.clone();
+            let stop = stop.clone();
             let take = move || {
                 if may_grow {
-                    return take_slot(&context, Self::NAME, &task_stop).map(Some);
+                    return take_slot(&context, Self::NAME, &stop).map(Some);
                 }
-                let bucket = bucket_of(&context, Self::NAME, &task_stop)?;
+                let bucket = bucket_of(&context, Self::NAME, &stop)?;
                 Ok(free_slot(&context, &bucket).map(Arc::new))
             };
             if let Some(slot) = run_blocking(take).await? {
+                self.used.lock().insert(slot.id());
                 return Ok(TakenSlot {
                     slot,
                     _measuring: measuring,
                 });
             }
-            // The first slot's setup can take minutes, and nothing has to be polled until then.
-            let pause = async {
-                if deadline.is_none() {
-                    drop(self.measuring.lock().await);
-                }
-                tokio::time::sleep(POLL_INTERVAL).await;
-            };
-            if stop.run_until_cancelled(pause).await.is_none() {
-                return Err(WorktreeError::Stopped);
-            }
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
     }
 

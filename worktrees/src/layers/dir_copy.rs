@@ -1,16 +1,17 @@
 //! Copies a stack's files into a real directory, reusing what is already there, and finds out what
 //! a command has changed in that directory since.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File, Metadata};
-use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::{io, iter, thread};
 
 use ropewalk_sandbox::{file_tree, whiteout};
 use ropewalk_types::RepoPath;
-use rustix::fs::AtFlags;
+use rustix::fs::{AtFlags, Mode, OFlags};
 use serde::{Deserialize, Serialize};
 
 use super::merged_dir::{MergedDir, MergedEntry};
@@ -299,10 +300,63 @@ impl DirCopy {
             command,
             root,
             tracked,
+            unchanged_dirs: self.unchanged_dirs(root),
             changed_paths: ChangedPaths::default(),
         };
         search.compare(self, Path::new(""))?;
         Ok(search.changed_paths)
+    }
+
+    /// Returns the directories under `root` for which [`Self::has_same_entries`] holds. This takes
+    /// one system call for each file, so a large tree is divided among several threads.
+    fn unchanged_dirs(&self, root: &Path) -> HashSet<PathBuf> {
+        const MIN_DIRS_PER_THREAD: usize = 200;
+        let mut dirs = vec![(PathBuf::new(), self)];
+        let mut next = 0;
+        while let Some((path, copied)) = dirs.get(next).cloned() {
+            for (name, copy) in &copied.copies {
+                if let CopiedEntry::Dir(inner) = copy {
+                    dirs.push((path.join(name), inner));
+                }
+            }
+            next += 1;
+        }
+        let next = AtomicUsize::new(0);
+        let search = || {
+            let claimed = iter::from_fn(|| dirs.get(next.fetch_add(1, Ordering::Relaxed)));
+            let same = claimed.filter(|(path, copied)| copied.has_same_entries(&root.join(path)));
+            Vec::from_iter(same.map(|(path, _)| path.clone()))
+        };
+        let extra_threads = match dirs.len() / MIN_DIRS_PER_THREAD {
+            0 => 0,
+            wanted => wanted.min(thread::available_parallelism().map_or(1, usize::from) - 1),
+        };
+        thread::scope(|scope| {
+            let spawn = |_| thread::Builder::new().spawn_scoped(scope, search);
+            let others: Vec<_> = (0..extra_threads).flat_map(spawn).collect();
+            let own = search();
+            let others = others.into_iter().flat_map(|other| other.join()).flatten();
+            others.chain(own).collect()
+        })
+    }
+
+    /// Whether `dir` and the files directly in it are unchanged. This does not list the directory,
+    /// which would take about as long again.
+    fn has_same_entries(&self, dir: &Path) -> bool {
+        let Some(checkpoint) = &self.checkpoint else {
+            return false;
+        };
+        // A command may have put anything at this path, so it is opened only as a handle.
+        let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let Ok(handle) = rustix::fs::open(dir, flags, Mode::empty()).map(File::from) else {
+            return false;
+        };
+        let is_same = |(name, copy): (&OsString, &CopiedEntry)| match copy {
+            CopiedEntry::File { state, .. } => FileStamp::at(&handle, name).as_ref() == Some(state),
+            CopiedEntry::Dir(_) => true,
+        };
+        let stamp = handle.metadata().map(|metadata| FileStamp::of(&metadata));
+        stamp.is_ok_and(|stamp| stamp == checkpoint.stamp) && self.copies.iter().all(is_same)
     }
 }
 
@@ -324,6 +378,8 @@ struct ChangeSearch<'a> {
     command: CommandState,
     root: &'a Path,
     tracked: &'a dyn Fn(&RepoPath) -> bool,
+    /// The directories that have the same entries as before, and in which no file has changed.
+    unchanged_dirs: HashSet<PathBuf>,
     changed_paths: ChangedPaths,
 }
 
@@ -337,7 +393,7 @@ impl ChangeSearch<'_> {
         {
             return Ok(());
         }
-        if !self.has_same_entries(copied, dir)? {
+        if !self.unchanged_dirs.contains(dir) {
             self.changed_paths.touched_dirs.push(dir.to_owned());
             return self.compare_entries(copied, dir);
         }
@@ -347,24 +403,6 @@ impl ChangeSearch<'_> {
             }
         }
         Ok(())
-    }
-
-    /// Whether a directory and the files directly in it are unchanged. This does not list the
-    /// directory, which would take about as long again.
-    fn has_same_entries(&self, copied: &DirCopy, dir: &Path) -> io::Result<bool> {
-        let Some(checkpoint) = &copied.checkpoint else {
-            return Ok(false);
-        };
-        // The dot makes the open fail, and not block, if a FIFO has taken the directory's place.
-        let location = self.root.join(dir).join(".");
-        let handle = match File::open(&location) {
-            Ok(handle) if FileStamp::of(&handle.metadata()?) == checkpoint.stamp => handle,
-            _ => return Ok(false),
-        };
-        Ok(copied.copies.iter().all(|(name, copy)| match copy {
-            CopiedEntry::File { state, .. } => FileStamp::at(&handle, name).as_ref() == Some(state),
-            CopiedEntry::Dir(_) => true,
-        }))
     }
 
     fn compare_entries(&mut self, copied: &DirCopy, dir: &Path) -> io::Result<()> {

@@ -1,6 +1,8 @@
-//! The [`Sandbox`], which builds the helper's request for a command and collects the result.
+//! The [`Sandbox`], which runs a command in the helper and collects the result.
 
-use std::collections::BTreeSet;
+mod read_grants;
+mod request;
+
 use std::ffi::{OsStr, OsString};
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
@@ -10,27 +12,22 @@ use std::{fs, io};
 use ropewalk_types::{Digest, Exit, Isolation};
 use tokio_util::sync::CancellationToken;
 
-use crate::command::{
-    CommandInput, CommandResult, Network, OutputStream, SandboxCommand, SandboxDir, Shell,
-    ToolchainWrites,
-};
+use crate::command::{CommandResult, OutputStream, SandboxCommand, SandboxDir};
 use crate::confinement::CommandFiles;
 use crate::disk_monitor::{DiskMonitor, mentions_full_disk};
-use crate::environment::{CERTIFICATES, Environment, PROXIES, PROXY_EXCEPTIONS, Variables};
+use crate::environment::Environment;
 use crate::error::{IoContext, SandboxError};
 use crate::etc_files::User;
 use crate::helper_client::run_in_helper;
-use crate::helper_protocol::{
-    Confinement, HelperReport, HelperRequest, LandlockRules, OsText, RawTrace, ShellProgram,
-};
+use crate::helper_protocol::{HelperReport, RawTrace};
 use crate::image::Image;
 use crate::network::Listeners;
-use crate::path_redirects::{RedirectSources, shared_memory_dir};
+use crate::path_redirects::shared_memory_dir;
 use crate::refused_paths::OutputTail;
 use crate::shared_loopback::SharedLoopback;
-use crate::temporary_dir::{SYSTEM_TEMPORARY, TemporaryDir, belongs_to_a_command};
+use crate::temporary_dir::TemporaryDir;
 use crate::trace::FileTrace;
-use crate::visible_paths::{MountKind, VisiblePaths};
+use crate::visible_paths::VisiblePaths;
 use crate::{
     confinement, etc_files, host_program, os, toolchain_digests, toolchain_discovery, trace_filter,
 };
@@ -290,53 +287,6 @@ impl Sandbox {
         }
     }
 
-    /// Returns the grants that would show a command those of `paths` that it cannot see. The paths
-    /// are as the command would write them.
-    fn missing_read_grants(&self, paths: Vec<PathBuf>, command: &SandboxCommand) -> Vec<PathBuf> {
-        if paths.is_empty() || self.isolation == Isolation::None {
-            return Vec::new();
-        }
-        let hidden = self.hidden_paths(command);
-        let visible = self.visible_paths_for(command, &hidden);
-        let home = self.path_inside(command.home.host_path(), self.home_at(command));
-        let is_grantable = |real: &Path| {
-            let never_shown = hidden.iter().map(PathBuf::as_path);
-            let mut never_shown = never_shown.chain(os::KERNEL_DIRS.iter().map(Path::new));
-            // What an image lacks of a system is not for the host to supply.
-            let is_system =
-                self.image.is_some() && os::SYSTEM_DIRS.iter().any(|dir| real.starts_with(dir));
-            !visible.covers(real)
-                && !is_system
-                && !belongs_to_a_command(real)
-                && !never_shown.any(|dir| real.starts_with(dir) || dir.starts_with(real))
-        };
-        let grants = paths
-            .into_iter()
-            .map(|path| match path.strip_prefix(&home) {
-                Ok(rest) => Path::new("~").join(rest),
-                Err(_) => path,
-            });
-        let missing = grants.filter(|grant| {
-            let real = self.granted_path(grant, command).map(fs::canonicalize);
-            matches!(real, Some(Ok(real)) if is_grantable(&real))
-        });
-        Vec::from_iter(BTreeSet::from_iter(missing))
-    }
-
-    /// Returns the host path that an entry of `reads` names. A relative one starts at the checkout.
-    fn granted_path(&self, grant: &Path, command: &SandboxCommand) -> Option<PathBuf> {
-        if let Ok(rest) = grant.strip_prefix("~") {
-            return Some(self.environment.home.as_ref()?.join(rest));
-        }
-        let mut start = command.worktree_at.as_path();
-        let mut rest = grant;
-        while let Ok(after) = rest.strip_prefix("..") {
-            start = start.parent()?;
-            rest = after;
-        }
-        Some(start.join(rest))
-    }
-
     /// Returns where the private home is mounted in the namespace tier.
     fn home_at(&self, command: &SandboxCommand) -> &Path {
         let user_home = self.environment.home.as_deref();
@@ -391,205 +341,5 @@ impl Sandbox {
         } else {
             on_host.to_owned()
         }
-    }
-
-    fn helper_request(
-        &self,
-        command: &SandboxCommand,
-        listeners: &Listeners,
-        files: &CommandFiles,
-    ) -> HelperRequest {
-        let home_at = self.home_at(command);
-        let hidden = self.hidden_paths(command);
-        let visible = self.visible_paths_for(command, &hidden);
-        let mut variables = self.variables(command, &visible, home_at, &files.temporary.path);
-        variables.extend(
-            listeners
-                .variables
-                .iter()
-                .chain(&command.variables)
-                .cloned(),
-        );
-        let (shell, script) = match &self.image {
-            Some(image) => image.shell_and_script(command),
-            None => (self.shell(command.shell), command.script.clone()),
-        };
-        HelperRequest {
-            shell,
-            script,
-            has_terminal: matches!(command.stdin, CommandInput::Terminal(_)),
-            variables: variables
-                .iter()
-                .map(|(name, value)| (OsText::new(name), OsText::new(value)))
-                .collect(),
-            directory: OsText::new(
-                self.path_inside(command.worktree.host_path(), &command.worktree_at),
-            ),
-            limits: command.limits,
-            network: command.network,
-            listen_addresses: listeners.addresses.clone(),
-            shared_ports: self
-                .shared_loopback
-                .as_ref()
-                .and_then(SharedLoopback::shared_ports)
-                .map(OsText::new),
-            leaves_root: self.leaves_root,
-            proxy: listeners.proxy_address,
-            granted_hosts: (command.grants.network.iter())
-                .map(|host| (host.name.clone(), host.port))
-                .collect(),
-            cpus: None,
-            remove_if_abandoned: (files.temporary.is_in_system_dir)
-                .then(|| OsText::new(&files.temporary.path)),
-            is_traced: command.is_traced,
-            confinement: match self.isolation {
-                Isolation::Namespaces => {
-                    let mut table =
-                        confinement::mount_table(command, &visible, &hidden, home_at, files);
-                    if let Some(image) = &self.image {
-                        image.add_to(&mut table, command, home_at, files);
-                    }
-                    Confinement::Namespaces(table)
-                }
-                Isolation::Landlock => {
-                    Confinement::Landlock(self.landlock_rules(command, &visible, &hidden, files))
-                }
-                Isolation::None => Confinement::None,
-            },
-        }
-    }
-
-    fn landlock_rules(
-        &self,
-        command: &SandboxCommand,
-        visible: &VisiblePaths,
-        hidden: &[PathBuf],
-        files: &CommandFiles,
-    ) -> LandlockRules {
-        let user_home = self.environment.home.as_deref();
-        let mut rules = confinement::landlock_rules(command, visible, hidden, user_home, files);
-        if command.has_redirects {
-            // A grant of the whole home has become one path for each entry of the home.
-            let named =
-                (command.grants.reads.iter()).filter_map(|grant| self.granted_path(grant, command));
-            let added = visible.exposed.keys().chain(visible.links.keys());
-            let added = added.filter(|path| {
-                !self.visible.covers(path) && !self.visible.links.contains_key(*path)
-            });
-            let sources = RedirectSources {
-                command,
-                temporary_files: &files.temporary.path,
-                replaced_files: &files.replaced,
-                visible,
-                hidden,
-                granted: named.chain(added.cloned()).collect(),
-                user_home,
-            };
-            rules.redirects = sources.redirects();
-        }
-        rules
-    }
-
-    fn shell(&self, shell: Shell) -> ShellProgram {
-        const POSIX_SHELL: &str = "/bin/sh";
-        match shell {
-            Shell::Posix => ShellProgram {
-                program: OsText::new(POSIX_SHELL),
-                options: Vec::new(),
-            },
-            Shell::Strict => {
-                let dirs = [PathBuf::from("/bin")]
-                    .into_iter()
-                    .chain(self.environment.program_dirs());
-                let bash = dirs.map(|dir| dir.join("bash")).find(|path| path.is_file());
-                ShellProgram {
-                    program: OsText::new(bash.unwrap_or(POSIX_SHELL.into())),
-                    options: vec!["-eo".into(), "pipefail".into()],
-                }
-            }
-        }
-    }
-
-    /// Returns the host paths that this command may read: the common ones and its own grants.
-    fn visible_paths_for(&self, command: &SandboxCommand, hidden: &[PathBuf]) -> VisiblePaths {
-        let mut visible = VisiblePaths::clone(&self.visible);
-        visible.secrets.extend(toolchain_discovery::credentials(
-            &self.visible,
-            &self.environment,
-        ));
-        if command.has_network() {
-            let certificates = CERTIFICATES
-                .iter()
-                .filter_map(|name| self.environment.path(name));
-            for path in certificates.chain([Path::new(os::RESOLVER_SETTINGS)]) {
-                visible.expose(path, MountKind::ReadOnlyNoSockets);
-            }
-        }
-        let home = self.environment.home.as_ref();
-        let private: Vec<PathBuf> = home.cloned().into_iter().chain(["/tmp".into()]).collect();
-        for grant in &command.grants.reads {
-            if let Some(path) = self.granted_path(grant, command) {
-                visible.grant(&path, &private);
-            }
-        }
-        for path in hidden {
-            visible.hide(path);
-        }
-        visible
-    }
-
-    fn variables(
-        &self,
-        command: &SandboxCommand,
-        visible: &VisiblePaths,
-        home_at: &Path,
-        temporary_files: &Path,
-    ) -> Variables {
-        let mut variables = match &self.image {
-            Some(image) => image.base_variables(&self.environment),
-            None => self.environment.base(),
-        };
-        if command.has_network() {
-            variables.extend(self.environment.select(CERTIFICATES));
-        }
-        if command.network == Network::Everything {
-            variables.extend(
-                self.environment
-                    .select(PROXIES)
-                    .chain(self.environment.select(PROXY_EXCEPTIONS)),
-            );
-        }
-        variables.extend(self.environment.select(&command.grants.env));
-        for (root, mount_kind) in &visible.exposed {
-            if let MountKind::Toolchain(variable) = mount_kind {
-                variables.insert(
-                    variable.into(),
-                    self.toolchain_path(command, variable, root).into(),
-                );
-            }
-        }
-        variables.insert(
-            "HOME".into(),
-            self.path_inside(command.home.host_path(), home_at).into(),
-        );
-        variables.insert(
-            "TMPDIR".into(),
-            self.path_inside(temporary_files, SYSTEM_TEMPORARY.as_ref())
-                .into(),
-        );
-        variables
-    }
-
-    /// Returns the value of a toolchain's variable. Without namespaces, a toolchain's directory
-    /// cannot be overlaid for private writes, so download caches move into the command's home.
-    fn toolchain_path(&self, command: &SandboxCommand, variable: &str, root: &Path) -> PathBuf {
-        let store = command
-            .home
-            .host_path()
-            .join(confinement::toolchain_store(variable));
-        let is_private = self.isolation != Isolation::Namespaces
-            && toolchain_discovery::CACHE_VARIABLES.contains(&variable)
-            && (command.toolchain_writes == ToolchainWrites::Kept || store.is_dir());
-        if is_private { store } else { root.to_owned() }
     }
 }
