@@ -1,5 +1,7 @@
 //! The sandbox, as seen from a whole run. The sandbox crate tests each restriction in detail.
 
+mod refusals;
+
 use std::fs;
 
 use crate::harness::{Project, can_run, has_tier};
