@@ -17,6 +17,42 @@ const MANIFESTS: &[&str] = &[
     "GNUmakefile",
     "makefile",
     "Makefile",
+    "pom.xml",
+    "build.gradle",
+    "build.gradle.kts",
+    "settings.gradle",
+    "settings.gradle.kts",
+    "Gemfile",
+    "Rakefile",
+    "CMakeLists.txt",
+];
+/// A directory that has a file with one of these extensions contains a .NET solution.
+pub(crate) const DOTNET_SOLUTIONS: [&str; 2] = [".sln", ".slnx"];
+/// A directory that has a file with one of these extensions contains a .NET project.
+pub(crate) const DOTNET_PROJECTS: [&str; 3] = [".csproj", ".fsproj", ".vbproj"];
+/// The manifests of tools that `init` has no commands for. It only tells the user about them.
+const UNSUPPORTED_MANIFESTS: &[&str] = &[
+    "MODULE.bazel",
+    "Package.swift",
+    "Pipfile",
+    "WORKSPACE",
+    "build.sbt",
+    "build.xml",
+    "build.zig",
+    "cabal.project",
+    "composer.json",
+    "configure.ac",
+    "deno.json",
+    "deno.jsonc",
+    "deps.edn",
+    "dune-project",
+    "environment.yml",
+    "meson.build",
+    "mix.exs",
+    "project.clj",
+    "pubspec.yaml",
+    "rebar.config",
+    "stack.yaml",
 ];
 /// The other files whose content matters.
 const CONFIG_FILES: &[&str] = &[
@@ -29,6 +65,25 @@ const CONFIG_FILES: &[&str] = &[
     "requirements/*.txt",
     ".cargo/config.toml",
     ".cargo/config",
+    "tox.ini",
+    "mypy.ini",
+    ".mypy.ini",
+    "*.gemspec",
+    "*.sln",
+    "*.slnx",
+    "*.csproj",
+    "*.fsproj",
+    "*.vbproj",
+];
+/// The files whose content matters only at these paths from the root.
+const ROOT_FILES: &[&str] = &[
+    ".devcontainer.json",
+    ".devcontainer/devcontainer.json",
+    ".devcontainer/*/devcontainer.json",
+    ".github/workflows/*.{yml,yaml}",
+    ".gitlab-ci.yml",
+    "{compose,docker-compose}.{yml,yaml}",
+    ".pre-commit-config.yaml",
 ];
 /// For these files, it only matters whether they exist.
 const MARKER_FILES: &[&str] = &[
@@ -40,13 +95,36 @@ const MARKER_FILES: &[&str] = &[
     "yarn.lock",
     "uv.lock",
     "manage.py",
+    "bun.lock",
+    "bun.lockb",
+    "poetry.lock",
+    "Gemfile.lock",
+    "mvnw",
+    "gradlew",
+    "bin/rails",
+    ".clang-format",
+    ".eslintrc*",
+    ".flake8",
+    ".golangci.*",
+    ".rubocop.yml",
+    ".ruff.toml",
+    ".clippy.toml",
+    "biome.json*",
+    "clippy.toml",
+    "eslint.config.*",
+    "pyrightconfig.json",
+    "ruff.toml",
+    "tsconfig.json",
 ];
-/// These source files show that a project has doctests or Python tests. They count at any depth.
-const SOURCE_MARKERS: &str = "**/{src/lib.rs,test_*.py,*_test.py,tests.py}";
+/// These source files show that a project has doctests, Python tests or Ruby tests. They count at
+/// any depth.
+const SOURCE_MARKERS: &str =
+    "**/{src/lib.rs,test_*.py,*_test.py,tests.py,test_*.rb,*_test.rb,*_spec.rb}";
 /// Projects are looked for at the root and up to two levels below it.
 const SEARCH_DEPTHS: [&str; 3] = ["", "*/", "*/*/"];
 
-/// A manifest under one of these directories belongs to a sample or to third-party code.
+/// A manifest under one of these directories belongs to a sample or to third-party code. So does
+/// one under a directory whose name starts with a dot or an underscore, such as `_examples`.
 const IGNORED_DIRECTORIES: &[&str] = &[
     "benches",
     "benchmarks",
@@ -93,12 +171,14 @@ impl ProjectFiles {
 
     /// Returns the paths of the files whose content matters.
     pub(crate) fn content_paths() -> PathSet {
-        path_set(&patterns_near_root(&[MANIFESTS, CONFIG_FILES].concat()))
+        let mut patterns = patterns_near_root(&[MANIFESTS, CONFIG_FILES].concat());
+        patterns.extend(ROOT_FILES.iter().map(ToString::to_string));
+        path_set(&patterns)
     }
 
     /// Returns the paths of the files whose presence matters.
     pub(crate) fn marker_paths() -> PathSet {
-        let mut patterns = patterns_near_root(MARKER_FILES);
+        let mut patterns = patterns_near_root(&[MARKER_FILES, UNSUPPORTED_MANIFESTS].concat());
         patterns.push(SOURCE_MARKERS.to_owned());
         path_set(&patterns)
     }
@@ -115,11 +195,15 @@ impl ProjectFiles {
 
     /// Returns the directories that have a manifest and are not ignored, shallowest first.
     pub(crate) fn project_directories(&self) -> Vec<Directory<'_>> {
-        let is_ignored = |name: &str| name.starts_with('.') || IGNORED_DIRECTORIES.contains(&name);
         let mut by_depth = BTreeSet::new();
         for path in self.texts.keys() {
-            let (directory, name) = path.rsplit_once('/').unwrap_or(("", path));
-            if MANIFESTS.contains(&name) && !directory.split('/').any(is_ignored) {
+            let (directory, name) = split_path(path);
+            let is_dotnet =
+                has_extension(name, &DOTNET_SOLUTIONS) || has_extension(name, &DOTNET_PROJECTS);
+            // .NET keeps its tests in projects of their own.
+            let is_dotnet_test = is_dotnet && matches!(split_path(directory).0, "test" | "tests");
+            if is_dotnet_test || (is_dotnet || MANIFESTS.contains(&name)) && !is_ignored(directory)
+            {
                 by_depth.insert((directory.matches('/').count(), directory));
             }
         }
@@ -128,6 +212,52 @@ impl ProjectFiles {
             .map(|(_, path)| self.directory(path))
             .collect()
     }
+
+    /// Returns the path and the text of each GitHub workflow, and of GitLab's CI file.
+    pub(crate) fn ci_files(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.texts
+            .iter()
+            .map(|(path, text)| (path.as_str(), text.as_str()))
+            .filter(|(path, _)| {
+                split_path(path).0 == ".github/workflows" || *path == ".gitlab-ci.yml"
+            })
+    }
+
+    /// Returns the paths of the manifests whose tools `init` has no commands for.
+    pub(crate) fn unsupported_manifests(&self) -> Vec<&str> {
+        let is_unsupported = |path: &&str| {
+            let (directory, name) = split_path(path);
+            UNSUPPORTED_MANIFESTS.contains(&name) && !is_ignored(directory)
+        };
+        let paths = self.texts.keys().map(String::as_str);
+        paths.filter(is_unsupported).collect()
+    }
+}
+
+/// Whether the directory holds samples or third-party code.
+fn is_ignored(directory: &str) -> bool {
+    directory
+        .split('/')
+        .any(|name| name.starts_with(['.', '_']) || IGNORED_DIRECTORIES.contains(&name))
+}
+
+/// Splits a path into its directory, which is empty at the root, and its last name.
+pub(crate) fn split_path(path: &str) -> (&str, &str) {
+    path.rsplit_once('/').unwrap_or(("", path))
+}
+
+pub(crate) fn has_extension(name: &str, extensions: &[&str]) -> bool {
+    extensions.iter().any(|extension| name.ends_with(extension))
+}
+
+/// Turns a path into the start of a check's id. For example, `services/my api` becomes
+/// `services-my-api-`, and the root's empty path stays empty.
+pub(crate) fn id_prefix(path: &str) -> String {
+    path.split(|c: char| !c.is_ascii_alphanumeric())
+        .filter(|word| !word.is_empty())
+        .take(3)
+        .map(|word| format!("{word:.12}-"))
+        .collect()
 }
 
 fn patterns_near_root(names: &[&str]) -> Vec<String> {
@@ -198,17 +328,61 @@ impl<'a> Directory<'a> {
             .map_while(move |(path, text)| Some((path.strip_prefix(&prefix)?, text.as_str())))
     }
 
+    /// Returns the names of the files that are directly in this directory.
+    pub fn file_names(&self) -> impl Iterator<Item = &'a str> {
+        self.descendants()
+            .map(|(path, _)| path)
+            .filter(|path| !path.contains('/'))
+    }
+
+    /// Whether the name of a file in this directory starts with `prefix`.
+    pub fn has_prefix(&self, prefix: &str) -> bool {
+        self.file_names().any(|name| name.starts_with(prefix))
+    }
+
+    /// Returns the directories below this one that have a file with one of `names`, have a plain
+    /// name, and are not ignored.
+    pub fn subdirectories_with(&self, names: &[&str]) -> Vec<Directory<'a>> {
+        let prefix = self.join("");
+        let paths: BTreeSet<&str> = self
+            .files
+            .texts
+            .range(prefix.clone()..)
+            .take_while(|(path, _)| path.starts_with(&prefix))
+            .map(|(path, _)| split_path(path))
+            .filter(|(path, name)| names.contains(name) && *path != self.path && !is_ignored(path))
+            .map(|(path, _)| path)
+            .collect();
+        paths
+            .into_iter()
+            .map(|path| self.files.directory(path))
+            .filter(Directory::has_plain_name)
+            .collect()
+    }
+
+    /// Returns the path of this directory from `ancestor`, which is empty if they are the same.
+    pub fn path_from(&self, ancestor: &Directory) -> &'a str {
+        self.path[ancestor.path.len()..].trim_start_matches('/')
+    }
+
+    /// Returns the directories above this one, up to the repository's root.
+    pub fn ancestors(&self) -> impl Iterator<Item = Directory<'a>> {
+        let Self { files, path } = *self;
+        path.match_indices('/')
+            .map(move |(end, _)| &path[..end])
+            .chain((!path.is_empty()).then_some(""))
+            .map(move |ancestor| files.directory(ancestor))
+    }
+
     /// Whether a directory above this one has a file with one of `names`. If so, this directory may
     /// be a member of a workspace.
     pub fn ancestor_has_any(&self, names: &[&str]) -> bool {
-        if self.path.is_empty() {
-            return false;
-        }
-        self.path
-            .match_indices('/')
-            .map(|(end, _)| &self.path[..end])
-            .chain([""])
-            .any(|ancestor| self.files.directory(ancestor).has_any(names))
+        self.ancestors().any(|ancestor| ancestor.has_any(names))
+    }
+
+    /// Whether one of the repository's CI files contains `text`.
+    pub fn ci_mentions(&self, text: &str) -> bool {
+        self.files.ci_files().any(|(_, file)| file.contains(text))
     }
 
     /// Returns a shell command that changes to this directory and runs `command`.

@@ -5,10 +5,14 @@
 //! 2. [`SetupProbe`] tries those commands in a sandboxed worktree.
 //! 3. [`ProposedSettings`] writes the commands that worked as TOML.
 //!
-//! The repository's files are untrusted. They only select among the commands that are written in
-//! this crate, and the only text of theirs that gets into a command is a plain directory name.
+//! The repository's files are untrusted. They select among the commands that are written in this
+//! crate, and the only text of theirs that gets into a setup command is a plain name, such as a
+//! directory's. A test command from a CI file can become a check, which runs with no network, as
+//! the project's own test script does.
 
+mod ci;
 mod detect;
+mod devcontainer;
 mod files;
 #[cfg(test)]
 mod fixture;
@@ -19,9 +23,12 @@ mod proposed_settings;
 mod registries;
 mod scan;
 
+pub use ci::{CiCommand, CiFindings, CiService};
 pub use files::ProjectFiles;
 pub use machine::{AgentAccess, FoundAgent, Machine};
-pub use probe::{CommandFailure, ProbeResults, SetupProbe, TriedCheck, TriedSetup};
+pub use probe::{
+    CommandFailure, ProbeResults, SetupProbe, TriedCheck, TriedFormatter, TriedImage, TriedSetup,
+};
 pub use project::{CheckCommand, Project, Tool};
 pub use proposed_settings::ProposedSettings;
 pub use registries::Registries;

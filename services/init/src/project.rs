@@ -6,6 +6,7 @@ use ropewalk_topology::{CheckId, RepoPath};
 use serde::Serialize;
 
 use crate::files::Directory;
+use crate::machine::Machine;
 
 /// A package manager or build tool that `init` recognizes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -19,14 +20,33 @@ pub enum Tool {
     Pnpm,
     /// Node.js with any version of Yarn.
     Yarn,
+    /// JavaScript with Bun.
+    Bun,
     /// Python with uv.
     Uv,
     /// Python with pip and a virtual environment.
     Pip,
+    /// Python with Poetry.
+    Poetry,
     /// Go, with a `go.mod`.
     Go,
     /// A Makefile that has a test or build target.
     Make,
+    /// The JVM, with a `pom.xml`.
+    Maven,
+    /// The JVM, with a Gradle build.
+    Gradle,
+    /// Ruby, with a `Gemfile`.
+    Bundler,
+    /// Ruby with only the gems that are installed on the machine.
+    Ruby,
+    /// .NET, with a solution or a project file.
+    Dotnet,
+    /// C or C++, with a `CMakeLists.txt`.
+    Cmake,
+    /// The hooks in `.pre-commit-config.yaml`.
+    #[serde(rename = "pre-commit")]
+    PreCommit,
 }
 
 /// The project of one tool in one directory. All of its commands start at the repository's root.
@@ -47,6 +67,16 @@ pub struct Project {
     pub(crate) separate_build: Option<SeparateBuild>,
     #[serde(skip)]
     pub(crate) checks: Vec<CheckCandidate>,
+    /// The commands that rewrite the project's files in its own style, one for each directory that
+    /// has a formatter.
+    #[serde(skip)]
+    pub(crate) formatters: Vec<String>,
+    /// A program that setup needs and that is not installed, so that trying setup is pointless.
+    #[serde(skip)]
+    pub(crate) missing_program: Option<String>,
+    /// Another way to build the same code, which is tried if none of `setups` works.
+    #[serde(skip)]
+    pub(crate) fallback: Option<Box<Project>>,
 }
 
 /// An install that reads no source file, and the build that each check must then start with.
@@ -63,6 +93,10 @@ pub(crate) struct CheckCandidate {
     pub plain: CheckCommand,
     /// The same check with a JUnit report, if the test runner can write one.
     pub with_junit: Option<CheckCommand>,
+    /// Whether the check runs tests, as opposed to a linter or a build.
+    pub runs_tests: bool,
+    /// Checks that each run a part of this one. They are tried if this one cannot be used.
+    pub parts: Vec<CheckCandidate>,
 }
 
 /// One way to run a check.
@@ -72,6 +106,8 @@ pub struct CheckCommand {
     pub run: String,
     /// The path or pattern of the JUnit reports that the command writes, if it writes any.
     pub junit: Option<RepoPath>,
+    /// The command that runs only the tests that the file `$ROPEWALK_TESTS` names, if there is one.
+    pub only: Option<String>,
 }
 
 impl Project {
@@ -84,7 +120,16 @@ impl Project {
             warmup: None,
             separate_build: None,
             checks: Vec::new(),
+            formatters: Vec::new(),
+            missing_program: None,
+            fallback: None,
         }
+    }
+
+    /// Records that the project's setup needs `program`.
+    pub(crate) fn needing(mut self, program: &str, machine: &dyn Machine) -> Self {
+        self.missing_program = (!machine.has_program(program)).then(|| program.to_owned());
+        self
     }
 
     /// Returns the same project with its build moved from setup into the checks, where possible.
@@ -95,24 +140,33 @@ impl Project {
         };
         project.setups = vec![install.clone()];
         for check in &mut project.checks {
-            for command in check.with_junit.iter_mut().chain([&mut check.plain]) {
-                command.run = format!("{build} &&\n{}", command.run);
-            }
+            check.start_with(build);
         }
         project
     }
 }
 
 impl CheckCandidate {
-    /// Creates a check that runs `command` in `directory`.
+    /// Creates a check that runs `command` in `directory`, such as a linter or a build.
     pub fn new(id: &str, directory: &Directory, command: &str) -> Self {
         Self {
             id: id.into(),
             plain: CheckCommand {
                 run: directory.command(command),
                 junit: None,
+                only: None,
             },
             with_junit: None,
+            runs_tests: false,
+            parts: Vec::new(),
+        }
+    }
+
+    /// Like [`Self::new`], for a command that runs tests.
+    pub fn tests(id: &str, directory: &Directory, command: &str) -> Self {
+        Self {
+            runs_tests: true,
+            ..Self::new(id, directory, command)
         }
     }
 
@@ -122,7 +176,27 @@ impl CheckCandidate {
         self.with_junit = Some(CheckCommand {
             run: directory.command(command),
             junit: Some(RepoPath::from_bytes(directory.join(report))),
+            only: None,
         });
+    }
+
+    /// Offers a command that writes the report of [`Self::offer_junit`] for only some tests.
+    pub fn offer_only(&mut self, directory: &Directory, command: &str) {
+        if let Some(with_junit) = &mut self.with_junit {
+            with_junit.only = Some(directory.command(command));
+        }
+    }
+
+    /// Makes each of the check's commands run `first` before anything else.
+    fn start_with(&mut self, first: &str) {
+        for command in self.with_junit.iter_mut().chain([&mut self.plain]) {
+            for script in command.only.iter_mut().chain([&mut command.run]) {
+                *script = format!("{first} &&\n{script}");
+            }
+        }
+        for part in &mut self.parts {
+            part.start_with(first);
+        }
     }
 }
 

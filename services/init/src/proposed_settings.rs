@@ -4,8 +4,9 @@ use std::fmt::{self, Display, Formatter};
 
 use ropewalk_topology::{Host, text};
 
+use crate::ci::{CiCommand, CiFindings, CiService};
 use crate::machine::{AgentAccess, FoundAgent};
-use crate::probe::{ProbeResults, TriedCheck};
+use crate::probe::{ProbeResults, TriedCheck, setup_command};
 use crate::project::Tool;
 use crate::registries::Registries;
 
@@ -35,6 +36,11 @@ const ABOUT_FAILING_TESTS: &str =
     "These tests fail already, and may go on failing. Any other failure is red.";
 const ABOUT_FLAKY_TESTS: &str =
     "These tests failed in only one of two tries, so a red result is tried again.";
+const ABOUT_ONLY: &str =
+    "Runs only the tests that failed, while Ropewalk looks for the change that broke them.";
+const ABOUT_FORMAT: &str = "Runs after each attempt. It changes nothing in your last commit.";
+const ABOUT_IMAGE: &str = "Setup, agents and checks run in this image, from devcontainer.json.";
+const ABOUT_CHECK_SLOTS: &str = "How many checks may run at once, however many agents there are.";
 
 const MAX_LISTED_TESTS: usize = 50;
 
@@ -47,6 +53,10 @@ pub struct ProposedSettings {
     pub probe_results: ProbeResults,
     /// The agents to define. The first one becomes the default agent.
     pub agents: Vec<FoundAgent>,
+    /// What the CI files name. Whatever has not become a check is offered in comments.
+    pub ci: CiFindings,
+    /// The number of processor cores on this machine.
+    pub cores: usize,
 }
 
 impl Display for ProposedSettings {
@@ -56,15 +66,32 @@ impl Display for ProposedSettings {
             Some(agent) => writeln!(f, "\nagent = {}", toml_string(agent.name))?,
             None => writeln!(f, "\n# agent = \"claude\"")?,
         }
-        if !self.probe_results.steps.is_empty() {
-            self.write_worktree(f)?;
+        self.write_format(f)?;
+        if self.probe_results.has_working_check() {
+            writeln!(f, "\n[limits]")?;
+            write_comment(f, ABOUT_CHECK_SLOTS)?;
+            writeln!(f, "checks = {}", check_slots(self.cores))?;
         }
+        self.write_worktree(f)?;
         for check in &self.probe_results.checks {
             write_check(f, check)?;
         }
         if self.probe_results.checks.is_empty() {
             writeln!(f)?;
             write_comment(f, NO_CHECK)?;
+        }
+        for (number, command) in (1..).zip(self.offered_commands()) {
+            let file = sanitize_line(&command.file);
+            let run = toml_string(&command.run);
+            writeln!(f)?;
+            write_comment(
+                f,
+                &format!("{file} runs this command, which was not tried."),
+            )?;
+            write_comment(f, &format!("[checks.ci-{number}]\nrun = {run}"))?;
+        }
+        for service in &self.ci.services {
+            write_offered_service(f, service)?;
         }
         for agent in &self.agents {
             self.write_agent(f, agent)?;
@@ -78,8 +105,51 @@ impl Display for ProposedSettings {
 }
 
 impl ProposedSettings {
+    /// Returns the test commands of the CI files that no check already contains.
+    pub fn offered_commands(&self) -> impl Iterator<Item = &CiCommand> {
+        self.ci.commands.iter().filter(|offered| {
+            let mut checks = self.probe_results.checks.iter();
+            !checks.any(|check| check.command.run.contains(&offered.run))
+        })
+    }
+
+    fn write_format(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let mut working = Vec::new();
+        for formatter in &self.probe_results.formatters {
+            let Some(failure) = &formatter.failure else {
+                working.push(formatter.run.as_str());
+                continue;
+            };
+            let reason = sanitize_line(&failure.reason);
+            let run = toml_string(&formatter.run);
+            writeln!(f)?;
+            write_comment(f, &format!("Off, because it {reason}.\nformat = {run}"))?;
+        }
+        if !working.is_empty() {
+            writeln!(f)?;
+            write_comment(f, ABOUT_FORMAT)?;
+            writeln!(f, "format = {}", toml_string(&working.join(" &&\n")))?;
+        }
+        Ok(())
+    }
+
     fn write_worktree(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let results = &self.probe_results;
+        if results.steps.is_empty() && results.warmup.is_none() && results.image.is_none() {
+            return Ok(());
+        }
         writeln!(f, "\n[worktree]")?;
+        if let Some(image) = &results.image {
+            let line = format!("image = {}", toml_string(&image.name.to_string()));
+            if let Some(failure) = &image.failure {
+                let reason = sanitize_line(&failure.reason);
+                let about = format!("The image in devcontainer.json is off, because it {reason}.");
+                write_comment(f, &format!("{about}\n{line}"))?;
+            } else {
+                write_comment(f, ABOUT_IMAGE)?;
+                writeln!(f, "{line}")?;
+            }
+        }
         if let Some(setup) = &self.probe_results.setup {
             write_comment(f, ABOUT_SETUP)?;
             writeln!(f, "setup = {}", toml_string(setup))?;
@@ -90,8 +160,10 @@ impl ProposedSettings {
         }
         self.write_failed_setup(f)?;
 
-        write_comment(f, ABOUT_NETWORK)?;
-        writeln!(f, "network = {}", toml_hosts(&self.registries.granted))?;
+        if !self.registries.granted.is_empty() {
+            write_comment(f, ABOUT_NETWORK)?;
+            writeln!(f, "network = {}", toml_hosts(&self.registries.granted))?;
+        }
         if !self.registries.suggested.is_empty() {
             let hosts = toml_hosts(&self.registries.suggested);
             let advice =
@@ -117,8 +189,7 @@ impl ProposedSettings {
                 )?;
             }
         }
-        let commands: Vec<&str> = steps.iter().map(|step| step.run.as_str()).collect();
-        if let Some(setup) = self.registries.setup_command(&commands) {
+        if let Some(setup) = setup_command(&self.registries, steps) {
             write_comment(f, &format!("setup = {}", toml_string(&setup)))?;
         }
         Ok(())
@@ -151,11 +222,37 @@ impl ProposedSettings {
     /// Whether a working setup step uses a tool with a lockfile. Setup never changes a lockfile, so
     /// an agent that adds a dependency needs the network in order to update it.
     fn may_have_lockfile(&self) -> bool {
-        self.probe_results
-            .steps
-            .iter()
-            .any(|step| step.failure.is_none() && step.project.tool != Tool::Pip)
+        self.probe_results.steps.iter().any(|step| {
+            step.failure.is_none() && !matches!(step.project.tool, Tool::Pip | Tool::Cmake)
+        })
     }
+}
+
+/// Most test runners use several cores, so there is one slot for every two. There are at least two
+/// slots where there are two cores, because the search for a culprit runs its checks side by side.
+fn check_slots(cores: usize) -> usize {
+    cores.div_ceil(2).clamp(2, 8).min(cores.max(1))
+}
+
+/// A service's image is a grant, so only the user may turn the service on.
+fn write_offered_service(f: &mut Formatter<'_>, service: &CiService) -> fmt::Result {
+    let CiService { name, env, .. } = service;
+    let file = sanitize_line(&service.file);
+    let mut lines = vec![
+        format!("{file} starts this service, which was not tried."),
+        format!("Uncomment it, and add `services = [\"{name}\"]` to each check that needs it."),
+        format!("[services.{name}]"),
+        format!("image = {}", toml_string(&service.image.to_string())),
+        match service.port {
+            Some(port) => format!("port = {port}"),
+            None => "port = 8080  # Replace this with the port that it listens on.".to_owned(),
+        },
+    ];
+    for (variable, value) in env {
+        lines.push(format!("env.{variable} = {}", toml_string(value)));
+    }
+    writeln!(f)?;
+    write_comment(f, &lines.join("\n"))
 }
 
 fn write_access(f: &mut Formatter<'_>, agent: &FoundAgent) -> fmt::Result {
@@ -197,6 +294,14 @@ fn write_check(f: &mut Formatter<'_>, check: &TriedCheck) -> fmt::Result {
         )?;
     }
     writeln!(f, "{table}")?;
+    if let Some(only) = &command.only {
+        write_comment(f, ABOUT_ONLY)?;
+        writeln!(f, "only = {}", toml_string(only))?;
+    }
+    if let Some(failure) = &check.only_failure {
+        let reason = sanitize_line(&failure.reason);
+        write_comment(f, &format!("`only` is left out, because it {reason}."))?;
+    }
     if !check.failing_tests.is_empty() {
         write_test_list(f, ABOUT_FAILING_TESTS, &check.failing_tests)?;
         writeln!(f, "expect = \"no-worse\"")?;
@@ -246,7 +351,7 @@ mod tests {
 
     use super::*;
     use crate::fixture::{NODE_MANIFEST, scan};
-    use crate::probe::{CommandFailure, TriedSetup};
+    use crate::probe::{CommandFailure, TriedFormatter, TriedImage, TriedSetup};
     use crate::project::Project;
 
     /// Returns results for `project` in which every reason and every test's name is `text`.
@@ -266,9 +371,23 @@ mod tests {
                 failing_tests: vec![text.to_owned()],
                 flaky_tests: vec![text.to_owned()],
                 junit_failure: Some(failure()),
-                ..TriedCheck::new(&check.id, command, fails.then(failure))
+                only_failure: Some(failure()),
+                ..TriedCheck::new(check, command, fails.then(failure))
             }],
+            formatters: vec![TriedFormatter {
+                run: "prettier --write .".to_owned(),
+                failure: Some(failure()),
+            }],
+            image: Some(TriedImage {
+                name: "node:22".parse().unwrap(),
+                failure: Some(failure()),
+            }),
         }
+    }
+
+    #[test]
+    fn checks_get_half_of_the_cores_within_bounds() {
+        assert_eq!([1, 2, 4, 8, 11, 64].map(check_slots), [1, 2, 2, 4, 6, 8]);
     }
 
     proptest! {
@@ -294,6 +413,17 @@ mod tests {
                 registries: scan.registries.clone(),
                 probe_results: results_quoting(&reason, project, fails),
                 agents: Vec::new(),
+                ci: CiFindings {
+                    commands: vec![CiCommand { file: reason.clone(), run: format!("x{reason}") }],
+                    services: vec![CiService {
+                        file: reason.clone(),
+                        name: "db".to_owned(),
+                        image: "postgres".parse().unwrap(),
+                        port: None,
+                        env: [("NAME".to_owned(), reason.clone())].into(),
+                    }],
+                },
+                cores: 8,
             };
             let text = settings.to_string();
             let source = SettingsFile::new("ropewalk.toml", text.as_bytes(), SettingsOrigin::User);

@@ -1,14 +1,13 @@
 //! Finds the projects in a repository and their registries, without running anything.
 
-use std::collections::HashSet;
+use ropewalk_topology::{ImageReference, text};
 
-use ropewalk_topology::text;
-
-use crate::detect;
-use crate::files::{Directory, ProjectFiles};
+use crate::ci::CiFindings;
+use crate::files::{Directory, ProjectFiles, id_prefix};
 use crate::machine::Machine;
-use crate::project::Project;
+use crate::project::{CheckCandidate, Project};
 use crate::registries::Registries;
+use crate::{detect, devcontainer};
 
 const MAX_PROJECTS: usize = 12;
 
@@ -19,6 +18,10 @@ pub struct ProjectScan {
     pub projects: Vec<Project>,
     /// Where the projects' dependencies come from.
     pub registries: Registries,
+    /// The test commands and services that the CI files name.
+    pub ci: CiFindings,
+    /// The image that `devcontainer.json` names.
+    pub image: Option<ImageReference>,
     /// Sentences that tell the user what was skipped.
     pub notes: Vec<String>,
 }
@@ -51,37 +54,54 @@ impl ProjectScan {
                 "Only the first {MAX_PROJECTS} projects were tried, and not {rest}."
             ));
         }
+        note_what_is_not_covered(&projects, files, &mut notes);
         if projects.len() > 1 {
-            make_check_ids_unique(&mut projects);
+            projects.iter_mut().for_each(prefix_check_ids);
         }
+        let root = files.directory("");
+        projects.extend(detect::pre_commit_hooks(&root, machine, &mut notes));
         let registries = Registries::find(&projects, files, machine, &mut notes);
         Self {
             projects,
             registries,
+            ci: CiFindings::of(files, &mut notes),
+            image: devcontainer::find_image(files, &mut notes),
             notes,
         }
     }
 }
 
+fn note_what_is_not_covered(projects: &[Project], files: &ProjectFiles, notes: &mut Vec<String>) {
+    let unsupported = files.unsupported_manifests();
+    if !unsupported.is_empty() {
+        let paths = text::list(unsupported, 5);
+        notes.push(format!(
+            "`init` knows no commands for {paths}. Add their setup and checks to the file yourself."
+        ));
+    }
+    let untested: Vec<&Project> = projects
+        .iter()
+        .filter(|project| !project.checks.iter().any(|check| check.runs_tests))
+        .collect();
+    if !untested.is_empty() {
+        let names = text::list(untested, 5);
+        notes.push(format!("No tests were found for {names}."));
+    }
+}
+
 /// Prefixes each check's id with its directory and its tool. For example, `test` becomes
 /// `cargo-test` at the root, and `web-npm-test` in the directory `web`.
-fn make_check_ids_unique(projects: &mut [Project]) {
-    let mut used = HashSet::new();
-    for project in projects {
-        let prefix: String = project
-            .directory
-            .split(|c: char| !c.is_ascii_alphanumeric())
-            .filter(|word| !word.is_empty())
-            .take(3)
-            .map(|word| format!("{word:.20}-"))
-            .collect();
-        for check in &mut project.checks {
-            let mut id = format!("{prefix}{}-{}", project.tool, check.id);
-            while !used.insert(id.clone()) {
-                id += "-2";
-            }
-            check.id = id.as_str().into();
+fn prefix_check_ids(project: &mut Project) {
+    fn add_prefix(prefix: &str, checks: &mut [CheckCandidate]) {
+        for check in checks {
+            check.id = format!("{prefix}{}", check.id).as_str().into();
+            add_prefix(prefix, &mut check.parts);
         }
+    }
+    let prefix = format!("{}{}-", id_prefix(&project.directory), project.tool);
+    add_prefix(&prefix, &mut project.checks);
+    if let Some(fallback) = &mut project.fallback {
+        prefix_check_ids(fallback);
     }
 }
 
@@ -95,6 +115,7 @@ mod tests {
             ("Cargo.toml", ""),
             ("crates/a/Cargo.toml", ""),
             ("examples/b/package.json", NODE_MANIFEST),
+            ("_examples/c/go.mod", ""),
             ("web/package.json", NODE_MANIFEST),
             ("web/ui/package.json", NODE_MANIFEST),
             ("services/my api/go.mod", ""),
@@ -118,5 +139,20 @@ mod tests {
         assert_eq!(checks, expected);
         let web_check = projects[2].checks[0].with_junit.as_ref().unwrap();
         assert_eq!(web_check.junit, "web/ropewalk-junit.xml".parse().ok());
+    }
+
+    #[test]
+    fn manifests_of_other_tools_and_projects_without_tests_are_named() {
+        let repository = [
+            ("api/mix.exs", ""),
+            ("examples/composer.json", ""),
+            ("web/package.json", "{}"),
+        ];
+        let expected = [
+            "`init` knows no commands for api/mix.exs. Add their setup and checks to the file \
+             yourself.",
+            "No tests were found for npm in web.",
+        ];
+        assert_eq!(scan(&repository, &[]).notes, expected);
     }
 }

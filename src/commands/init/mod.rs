@@ -2,16 +2,16 @@
 //! trusts a `ropewalk.toml` with the result.
 
 mod machine;
+mod progress;
 mod summary;
 
 use std::fs::Permissions;
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
-use std::time::Duration;
+use std::thread;
 
 use clap::Args;
-use indicatif::ProgressBar;
 use ropewalk_actors::{Error, PROJECT_FILE, PlanLoader, ScratchWorktrees};
 use ropewalk_init::{AgentAccess, FoundAgent, ProjectScan, ProposedSettings, SetupProbe};
 use ropewalk_render::escape_line;
@@ -20,6 +20,7 @@ use ropewalk_topology::{LayeredPlan, SettingsFile, SettingsLayer, SettingsOrigin
 use serde_json::json;
 
 use self::machine::ThisMachine;
+use self::progress::Progress;
 use crate::args::IsolationArgs;
 use crate::driver::SandboxProbe;
 use crate::exit::{CommandResult, ExitStatus};
@@ -58,23 +59,25 @@ pub async fn run(args: InitArgs, format: Format) -> CommandResult {
     let agents = choose_agents(args.login, format).await;
 
     let stop = interrupt_on_signal()?;
-    let spinner = output::live_bar("{spinner} {elapsed:>3} {wide_msg}", None);
-    let watcher = |label: &str| show_step(&spinner, label);
+    let progress = Progress::new();
+    let on_step = |label: &str| progress.start_step(label);
     let setup_probe = SetupProbe::new(ScratchWorktrees {
         repository: &repository,
         base: &base,
         state_dir: store.state_dir(),
         sandbox: &sandbox,
         stop: &stop,
-        on_step: &watcher,
+        on_step: &on_step,
     });
-    let scan = ProjectScan::of(&setup_probe.files()?, &ThisMachine);
+    let files = setup_probe.files()?;
+    let mut scan = ProjectScan::of(&files, &ThisMachine);
     if !scan.projects.is_empty() {
         let projects = escape_line(text::list(&scan.projects, 12));
-        spinner.suspend(|| output::status(&format!("Found {projects} at {:.10}.", base.commit)));
+        output::status(&format!("Found {projects} at {:.10}.", base.commit));
     }
-    let results = setup_probe.run(&scan).await;
-    spinner.finish_and_clear();
+    let results = progress
+        .show_during(setup_probe.run(&mut scan, &files, &ThisMachine))
+        .await;
     let Some(results) = results?.filter(|_| !stop.is_cancelled()) else {
         output::status("Interrupted. Nothing was written.");
         return Ok(ExitStatus::Interrupted);
@@ -89,6 +92,8 @@ pub async fn run(args: InitArgs, format: Format) -> CommandResult {
         registries: scan.registries,
         probe_results: results,
         agents,
+        ci: scan.ci,
+        cores: thread::available_parallelism().map_or(1, usize::from),
     };
     let file = render_and_validate(&settings)?;
     write_atomically(&path, &file.text, args.force).map_err(|error| write_error(&path, error))?;
@@ -103,6 +108,9 @@ pub async fn run(args: InitArgs, format: Format) -> CommandResult {
             "projects": scan.projects,
             "setup": settings.probe_results.steps,
             "checks": settings.probe_results.checks,
+            "formatters": settings.probe_results.formatters,
+            "image": settings.probe_results.image,
+            "ci": settings.ci,
             "network": settings.registries.granted,
             "suggested_network": settings.registries.suggested,
             "agents": settings.agents,
@@ -140,18 +148,6 @@ async fn choose_agents(login: bool, format: Format) -> Vec<FoundAgent> {
         }
     }
     agents
-}
-
-/// Shows which command is being tried: next to the spinner on a terminal, and elsewhere as a line.
-fn show_step(spinner: &ProgressBar, label: &str) {
-    let line = format!("Trying {}", escape_line(label));
-    if spinner.is_hidden() {
-        output::status(&line);
-        return;
-    }
-    spinner.reset_elapsed();
-    spinner.set_message(line);
-    spinner.enable_steady_tick(Duration::from_millis(100));
 }
 
 /// Renders the settings, and checks that a run would accept them before they are written.

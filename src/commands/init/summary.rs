@@ -21,15 +21,11 @@ pub fn render(
         .chain(&advice(settings))
         .map(escape_line)
         .collect();
-    let next_command = match isolation {
-        Some(isolation) => format!("Next: ropewalk run --isolation {isolation} --goal \"...\""),
-        None => "Next: ropewalk run --goal \"...\"".to_owned(),
-    };
     let paragraphs = [
         heading,
         findings(settings),
         all_notes.join("\n"),
-        next_command,
+        next_step(settings, isolation),
     ];
     let paragraphs: Vec<_> = paragraphs
         .iter()
@@ -39,9 +35,34 @@ pub fn render(
     paragraphs.join("\n\n") + "\n"
 }
 
-/// Lists the setup steps, the checks, the allowed hosts and the agents.
+/// Suggests a run only together with whatever the user has to do before a run can work.
+fn next_step(settings: &ProposedSettings, isolation: Option<Isolation>) -> String {
+    let option = isolation.map_or(String::new(), |tier| format!(" --isolation {tier}"));
+    let Some(agent) = settings.agents.first() else {
+        return format!("Next, once you have an agent: ropewalk init --force{option}");
+    };
+    let mut conditions = Vec::new();
+    if !settings.probe_results.has_working_check() {
+        conditions.push("the file has a check".to_owned());
+    }
+    if agent.access == AgentAccess::Missing {
+        conditions.push(format!("{} is set", agent.key_variable));
+    }
+    let run = format!("ropewalk run{option} --goal \"...\"");
+    if conditions.is_empty() {
+        format!("Next: {run}")
+    } else {
+        format!("Next, once {}: {run}", conditions.join(" and "))
+    }
+}
+
+/// Lists the image, the setup steps, the checks, the formatters, the allowed hosts and the agents.
 fn findings(settings: &ProposedSettings) -> String {
     let mut lines = String::new();
+    if let Some(image) = &settings.probe_results.image {
+        let name = format!("image {}", image.name);
+        lines += &command_result(&name, "from devcontainer.json", image.failure.as_ref());
+    }
     for step in &settings.probe_results.steps {
         let name = format!("setup of {}", step.project);
         lines += &command_result(&name, &step.run, step.failure.as_ref());
@@ -49,10 +70,10 @@ fn findings(settings: &ProposedSettings) -> String {
     for check in &settings.probe_results.checks {
         let command = &check.command.run;
         let detail = if let Some(passed) = check.tests_passed {
-            format!(
-                "{} passed, by its JUnit report",
-                text::count(passed, "test")
-            )
+            let passed = text::count(passed, "test");
+            let only = check.command.only.as_ref();
+            let only = only.map_or("", |_| ", and it can run single tests");
+            format!("{passed} passed, by its report{only}")
         } else if let Some(failure) = &check.junit_failure {
             format!("{command} (with JUnit output it {})", failure.reason)
         } else {
@@ -75,6 +96,11 @@ fn findings(settings: &ProposedSettings) -> String {
                 );
             }
         }
+    }
+    for formatter in &settings.probe_results.formatters {
+        let name = format!("formatter `{}`", formatter.run);
+        let detail = "it changes nothing in your last commit";
+        lines += &command_result(&name, detail, formatter.failure.as_ref());
     }
     let hosts = &settings.registries.granted;
     if !hosts.is_empty() {
@@ -122,15 +148,28 @@ fn advice(settings: &ProposedSettings) -> Vec<String> {
                 .to_owned(),
         );
     }
-    if settings
-        .probe_results
-        .checks
-        .iter()
-        .all(|check| check.failure.is_some())
-    {
+    if !settings.probe_results.has_working_check() {
         advice.push(
             "No check is on, and a run needs one to be verified. Add one to the file.".to_owned(),
         );
+    } else if settings.probe_results.working_test_checks() == 0 {
+        advice.push(
+            "No check that is on runs tests, so a change that breaks them would still be verified."
+                .to_owned(),
+        );
+    }
+    let commands = settings.offered_commands().count();
+    if commands > 0 {
+        let commands = text::count(commands, "test command");
+        advice.push(format!(
+            "The file offers {commands} from your CI, commented out."
+        ));
+    }
+    if !settings.ci.services.is_empty() {
+        let names = text::list(settings.ci.services.iter().map(|service| &service.name), 10);
+        advice.push(format!(
+            "Your CI starts services for its tests: {names}. The file offers them, commented out."
+        ));
     }
     if !settings.registries.suggested.is_empty() {
         let hosts = text::list(&settings.registries.suggested, 10);
@@ -141,7 +180,8 @@ fn advice(settings: &ProposedSettings) -> Vec<String> {
     match settings.agents.first() {
         None => advice.push(
             "No agent was found. Install Claude Code, Codex, opencode or Gemini CLI, or set \
-             ANTHROPIC_API_KEY, OPENAI_API_KEY or GEMINI_API_KEY. Then run `ropewalk init --force`."
+             ANTHROPIC_API_KEY, OPENAI_API_KEY or GEMINI_API_KEY. A plan whose packages have a \
+             `command` needs no agent."
                 .to_owned(),
         ),
         Some(agent) if agent.access == AgentAccess::Missing => {

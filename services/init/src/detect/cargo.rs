@@ -6,10 +6,15 @@ use crate::project::{CheckCandidate, Project, Tool};
 
 /// Nextest reads the report's path only from a configuration file. A tool's configuration file is
 /// used, because the project's own configuration still applies on top of it.
-const NEXTEST_COMMAND: &str = "\
-    echo 'profile.ropewalk.junit.path = \"junit.xml\"' > \"$TMPDIR/nextest.toml\" && \
+const NEXTEST_CONFIG: &str =
+    "echo 'profile.ropewalk.junit.path = \"junit.xml\"' > \"$TMPDIR/nextest.toml\"";
+const NEXTEST_RUN: &str = "\
     cargo nextest run --workspace --no-fail-fast --profile ropewalk \
     --tool-config-file \"ropewalk:$TMPDIR/nextest.toml\"";
+/// A name in the report is a binary's id and a test's path, and either may contain `::`. So each
+/// ending of the name that follows a `::` is passed to nextest as the exact name of a test.
+const NEXTEST_NAMES: &str = "\
+    awk '{ while (sub(/^[^:]*::/, \"\")) print }' \"$ROPEWALK_TESTS\" | tr '\\n' '\\0' | xargs -0";
 const NEXTEST_REPORT: &str = "target/nextest/ropewalk/junit.xml";
 
 /// Builds the dependencies. A compile error is ignored here, because the check reports it.
@@ -35,20 +40,37 @@ pub(super) fn detect(directory: &Directory, machine: &dyn Machine) -> Option<Pro
     } else {
         "cargo fetch"
     };
-    Some(Project {
+    let mut checks = test_checks(directory, machine);
+    checks.extend(clippy_check(directory));
+    let project = Project {
         setups: vec![directory.subshell_command(setup)],
         warmup: Some(directory.subshell_command(&WARMUP_STEPS.join(" &&\n"))),
-        checks: checks(directory, machine),
+        checks,
+        formatters: vec![directory.subshell_command("cargo fmt --all")],
         ..Project::new(Tool::Cargo, directory)
-    })
+    };
+    Some(project.needing("cargo", machine))
 }
 
-fn checks(directory: &Directory, machine: &dyn Machine) -> Vec<CheckCandidate> {
-    let mut test = CheckCandidate::new("test", directory, "cargo test --workspace");
+/// Clippy comes with every toolchain, so it is a check only for a project that shows a use of it.
+fn clippy_check(directory: &Directory) -> Option<CheckCandidate> {
+    let uses_clippy = directory.has_any(&["clippy.toml", ".clippy.toml"])
+        || directory.text("Cargo.toml")?.contains("lints.clippy")
+        || directory.ci_mentions("clippy");
+    let command = "cargo clippy --workspace -- -D warnings";
+    uses_clippy.then(|| CheckCandidate::new("lint", directory, command))
+}
+
+fn test_checks(directory: &Directory, machine: &dyn Machine) -> Vec<CheckCandidate> {
+    let mut test = CheckCandidate::tests("test", directory, "cargo test --workspace");
     if !machine.has_program("cargo-nextest") {
         return vec![test];
     }
-    test.offer_junit(directory, NEXTEST_COMMAND, NEXTEST_REPORT);
+    let all = format!("{NEXTEST_CONFIG} && {NEXTEST_RUN}");
+    test.offer_junit(directory, &all, NEXTEST_REPORT);
+    let only =
+        format!("{NEXTEST_CONFIG} &&\n{NEXTEST_NAMES} {NEXTEST_RUN} --no-tests=pass -- --exact --");
+    test.offer_only(directory, &only);
 
     // Nextest does not run doctests. They get a check of their own, so that they still run when
     // another test fails that is allowed to fail. `--doc` is an error if there is no library.

@@ -7,7 +7,7 @@ use crate::project::{CheckCandidate, Project, Tool};
 const MAKEFILES: [&str; 3] = ["GNUmakefile", "makefile", "Makefile"];
 
 /// Without a test target, the build target becomes the check, but only if `is_only_tool` says that
-/// no other tool has a project in the directory.
+/// no other tool has a project in the directory. The same goes for the targets `lint` and `format`.
 pub(super) fn detect(directory: &Directory, is_only_tool: bool) -> Option<Project> {
     let makefile = MAKEFILES.iter().find_map(|name| directory.text(name))?;
     if directory.ancestor_has_any(&MAKEFILES) {
@@ -18,12 +18,24 @@ pub(super) fn detect(directory: &Directory, is_only_tool: bool) -> Option<Projec
         None if is_only_tool => ("build", first_defined(makefile, &["all", "build"])?),
         None => return None,
     };
+    let check = CheckCandidate {
+        runs_tests: id == "test",
+        ..CheckCandidate::new(id, directory, &format!("make {target}"))
+    };
+    let mut checks = vec![check];
+    let mut formatters = Vec::new();
+    if is_only_tool {
+        if let Some(target) = first_defined(makefile, &["lint"]) {
+            let command = format!("make {target}");
+            checks.push(CheckCandidate::new("lint", directory, &command));
+        }
+        if let Some(target) = first_defined(makefile, &["format", "fmt"]) {
+            formatters.push(directory.subshell_command(&format!("make {target}")));
+        }
+    }
     Some(Project {
-        checks: vec![CheckCandidate::new(
-            id,
-            directory,
-            &format!("make {target}"),
-        )],
+        checks,
+        formatters,
         ..Project::new(Tool::Make, directory)
     })
 }

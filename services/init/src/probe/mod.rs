@@ -1,24 +1,42 @@
-//! Tries the projects' setup commands and checks, in the same kind of worktree that a run uses.
+//! Tries the projects' commands, in the same kind of worktree that a run uses.
 
 mod checks;
+mod command_runner;
+mod formatters;
+mod image;
 mod results;
 mod setup;
 
+use std::collections::HashSet;
+
 use ropewalk_actors::{Abort, Error, ScratchWorktrees};
 use ropewalk_git::GitError;
-use ropewalk_topology::CheckId;
+use ropewalk_topology::{ImageReference, WorktreeSpec};
 
 use self::checks::CheckProbe;
-pub use self::results::{CommandFailure, ProbeResults, TriedCheck, TriedSetup};
-use self::setup::{SetupSearch, worktree_spec};
+use self::command_runner::CommandRunner;
+use self::formatters::try_formatter;
+use self::image::ImageMachine;
+pub use self::results::{
+    CommandFailure, ProbeResults, TriedCheck, TriedFormatter, TriedImage, TriedSetup,
+};
+pub(crate) use self::setup::setup_command;
+use self::setup::{FoundSetup, SetupSearch};
 use crate::files::ProjectFiles;
-use crate::project::Project;
-use crate::registries::Registries;
+use crate::machine::Machine;
+use crate::project::{CheckCandidate, Project};
 use crate::scan::ProjectScan;
 
 /// Finds out which of a repository's commands work, by running them on one commit.
 pub struct SetupProbe<'a> {
     worktrees: ScratchWorktrees<'a>,
+}
+
+/// A setup, and the results of each project's checks with it.
+struct TriedProjects {
+    setup: FoundSetup,
+    /// One list for each project, in the order of the scan.
+    checks: Vec<Vec<TriedCheck>>,
 }
 
 /// How badly some checks did. Fewer unusable checks is better, and then fewer failing tests.
@@ -41,84 +59,209 @@ impl<'a> SetupProbe<'a> {
 
     /// Tries the commands of all projects. Returns `None` if the probe was stopped. What the
     /// working setup installed stays in the cache, so the first run does not repeat it.
-    pub async fn run(&self, scan: &ProjectScan) -> Result<Option<ProbeResults>, Error> {
-        match self.find_best_results(scan).await {
+    ///
+    /// If the commands run in an image, `scan` is replaced by a scan for that image's programs.
+    pub async fn run(
+        &self,
+        scan: &mut ProjectScan,
+        files: &ProjectFiles,
+        machine: &dyn Machine,
+    ) -> Result<Option<ProbeResults>, Error> {
+        match self.choose_environment(scan, files, machine).await {
             Ok(results) => Ok(Some(results)),
             Err(Abort::Stopped) => Ok(None),
             Err(Abort::Error(error)) => Err(error),
         }
     }
 
-    /// Prefers a setup that only installs, unless more checks work when the install also builds.
-    async fn find_best_results(&self, scan: &ProjectScan) -> Result<ProbeResults, Abort> {
-        let affected_checks: Vec<&CheckId> = scan
-            .projects
-            .iter()
-            .filter(|project| project.separate_build.is_some())
-            .flat_map(|project| &project.checks)
-            .map(|check| &check.id)
-            .collect();
+    /// Prefers the image from `devcontainer.json`, unless more test suites work without it.
+    async fn choose_environment(
+        &self,
+        scan: &mut ProjectScan,
+        files: &ProjectFiles,
+        machine: &dyn Machine,
+    ) -> Result<ProbeResults, Abort> {
+        let Some(name) = scan.image.clone() else {
+            return self.try_all(scan, None).await;
+        };
+        let (results, failure) = match ImageMachine::inspect(&self.worktrees, &name, machine)
+            .await?
+        {
+            Err(failure) => (self.try_all(scan, None).await?, Some(failure)),
+            Ok(image_machine) => {
+                let image_scan = ProjectScan::of(files, &image_machine);
+                let in_image = self.try_all(&image_scan, Some(&name)).await?;
+                let mut checks = in_image.checks.iter();
+                let on_host = if checks.any(|check| check.runs_tests && check.failure.is_some()) {
+                    self.try_all(scan, None).await?
+                } else {
+                    ProbeResults::default()
+                };
+                if on_host.working_test_checks() > in_image.working_test_checks() {
+                    let reason = "runs fewer of the test suites than this machine does";
+                    (on_host, Some(CommandFailure::new(reason, b"")))
+                } else {
+                    *scan = image_scan;
+                    (in_image, None)
+                }
+            }
+        };
+        let image = Some(TriedImage { name, failure });
+        Ok(ProbeResults { image, ..results })
+    }
 
-        let projects: Vec<_> = scan
-            .projects
-            .iter()
-            .map(Project::with_separate_build)
-            .collect();
-        let separate = self.try_projects(&projects, &scan.registries).await?;
-        let separate_failures = FailureCounts::of(&separate, &affected_checks);
+    async fn try_all(
+        &self,
+        scan: &ProjectScan,
+        image: Option<&ImageReference>,
+    ) -> Result<ProbeResults, Abort> {
+        let TriedProjects { setup, checks } = self.choose_setup(scan, image).await?;
+        let runner = self.runner(&setup.spec);
+        let mut results = ProbeResults {
+            setup: setup.spec.setup.clone(),
+            warmup: setup.spec.warmup.clone(),
+            steps: setup.steps,
+            checks: checks.concat(),
+            ..ProbeResults::default()
+        };
+        try_ci_commands(&runner, scan, &mut results).await?;
+        make_ids_unique(&mut results.checks);
+        for (project, _) in setup.projects.iter().filter(|(_, is_set_up)| *is_set_up) {
+            for command in &project.formatters {
+                let tried = try_formatter(&runner, command).await?;
+                results.formatters.push(tried);
+            }
+        }
+        Ok(results)
+    }
+
+    /// Prefers a setup that only installs, unless more checks work when the install also builds.
+    async fn choose_setup(
+        &self,
+        scan: &ProjectScan,
+        image: Option<&ImageReference>,
+    ) -> Result<TriedProjects, Abort> {
+        let projects = Vec::from_iter(scan.projects.iter().map(Project::with_separate_build));
+        let separate = self.try_projects(scan, image, &projects, None).await?;
+        let separate_failures = FailureCounts::of(&separate);
         if separate_failures == FailureCounts::default() {
             return Ok(separate);
         }
-        let combined = self.try_projects(&scan.projects, &scan.registries).await?;
-        if FailureCounts::of(&combined, &affected_checks) < separate_failures {
+        let combined = self
+            .try_projects(scan, image, &scan.projects, Some(&separate))
+            .await?;
+        if FailureCounts::of(&combined) < separate_failures {
             Ok(combined)
         } else {
             Ok(separate)
         }
     }
 
+    /// The checks of a project that is the same as in `earlier` are not tried again.
     async fn try_projects(
         &self,
+        scan: &ProjectScan,
+        image: Option<&ImageReference>,
         projects: &[Project],
-        registries: &Registries,
-    ) -> Result<ProbeResults, Abort> {
-        let steps = SetupSearch::new(&self.worktrees, registries)
-            .find_steps(projects)
-            .await?;
-        let spec = worktree_spec(registries, &steps);
-        let check_probe = CheckProbe {
-            worktrees: &self.worktrees,
-            spec: &spec,
-        };
+        earlier: Option<&TriedProjects>,
+    ) -> Result<TriedProjects, Abort> {
+        let search = SetupSearch::new(&self.worktrees, &scan.registries, image, projects);
+        let setup = search.run().await?;
+        let runner = self.runner(&setup.spec);
+        let ready = setup.projects.iter().filter(|(_, is_set_up)| *is_set_up);
+        let total: usize = ready.map(|(project, _)| project.checks.len()).sum();
+        let mut started = 0;
+
         let mut checks = Vec::new();
-        for project in projects {
-            let has_failed_setup = steps
-                .iter()
-                .any(|step| step.project == *project && step.failure.is_some());
-            for candidate in &project.checks {
-                let tried = if has_failed_setup {
-                    let failure = CommandFailure::new("needs a setup that is off", b"");
-                    TriedCheck::new(&candidate.id, &candidate.plain, Some(failure))
-                } else {
-                    check_probe.try_candidate(candidate).await?
-                };
-                checks.push(tried);
+        for (index, entry) in setup.projects.iter().enumerate() {
+            let (project, is_set_up) = entry;
+            if let Some(earlier) = earlier.filter(|earlier| earlier.setup.projects[index] == *entry)
+            {
+                started += usize::from(*is_set_up) * project.checks.len();
+                checks.push(earlier.checks[index].clone());
+                continue;
             }
+            let mut tried = Vec::new();
+            for candidate in &project.checks {
+                if *is_set_up {
+                    started += 1;
+                    let position = format!(" ({started} of {total})");
+                    tried.extend(try_check_or_parts(&runner, candidate, &position).await?);
+                } else {
+                    let failure = CommandFailure::new("needs a setup that is off", b"");
+                    tried.push(TriedCheck::new(candidate, &candidate.plain, Some(failure)));
+                }
+            }
+            checks.push(tried);
         }
-        Ok(ProbeResults {
-            setup: spec.setup,
-            warmup: spec.warmup,
-            steps,
-            checks,
-        })
+        Ok(TriedProjects { setup, checks })
+    }
+
+    fn runner<'b>(&'b self, spec: &'b WorktreeSpec) -> CommandRunner<'b> {
+        CommandRunner {
+            worktrees: &self.worktrees,
+            spec,
+        }
+    }
+}
+
+/// Tries the check. If it cannot be used, tries each of its parts as a check of its own.
+async fn try_check_or_parts(
+    runner: &CommandRunner<'_>,
+    candidate: &CheckCandidate,
+    position: &str,
+) -> Result<Vec<TriedCheck>, Abort> {
+    let mut tried: Vec<TriedCheck> = Vec::new();
+    for candidate in [candidate].into_iter().chain(&candidate.parts) {
+        let probe = CheckProbe {
+            runner,
+            candidate,
+            label: format!("check {}{position}", candidate.id),
+        };
+        tried.push(probe.run().await?);
+        if tried[0].failure.is_none() {
+            break;
+        }
+    }
+    Ok(tried)
+}
+
+/// If no test suite works, tries the commands of the CI files until one of them does.
+async fn try_ci_commands(
+    runner: &CommandRunner<'_>,
+    scan: &ProjectScan,
+    results: &mut ProbeResults,
+) -> Result<(), Abort> {
+    let no_files = ProjectFiles::default();
+    let has_no_setup = results.setup.is_none() && !results.steps.is_empty();
+    for command in &scan.ci.commands {
+        if has_no_setup || results.working_test_checks() > 0 {
+            break;
+        }
+        let candidate = CheckCandidate::tests("ci", &no_files.directory(""), &command.run);
+        let tried = try_check_or_parts(runner, &candidate, &format!(" from {}", command.file));
+        results.checks.extend(tried.await?);
+    }
+    Ok(())
+}
+
+fn make_ids_unique(checks: &mut [TriedCheck]) {
+    let mut used = HashSet::new();
+    for check in checks {
+        let mut id = check.id.to_string();
+        while !used.insert(id.clone()) {
+            id += "-b";
+        }
+        check.id = id.as_str().into();
     }
 }
 
 impl FailureCounts {
-    fn of(results: &ProbeResults, check_ids: &[&CheckId]) -> Self {
+    /// Counts the failures of the projects whose build can be moved out of their setup.
+    fn of(tried: &TriedProjects) -> Self {
         let mut counts = Self::default();
-        for check in &results.checks {
-            if check_ids.contains(&&check.id) {
+        for ((project, _), checks) in tried.setup.projects.iter().zip(&tried.checks) {
+            for check in checks.iter().filter(|_| project.separate_build.is_some()) {
                 counts.unusable_checks += usize::from(check.failure.is_some());
                 counts.failing_tests += check.failing_tests.len();
             }

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use ropewalk_topology::CheckId;
+use ropewalk_topology::{CheckId, ImageReference};
 use serde::Serialize;
 
-use crate::project::{CheckCommand, Project};
+use crate::project::{CheckCandidate, CheckCommand, Project};
 
 /// A failure keeps this many of the last lines of the command's output.
 const MAX_OUTPUT_LINES: usize = 15;
@@ -22,6 +22,28 @@ pub struct ProbeResults {
     pub steps: Vec<TriedSetup>,
     /// The checks of all projects.
     pub checks: Vec<TriedCheck>,
+    /// The formatters of the projects whose setup works.
+    pub formatters: Vec<TriedFormatter>,
+    /// The image that `devcontainer.json` names. Unless it has failed, everything else ran in it.
+    pub image: Option<TriedImage>,
+}
+
+/// A formatter, and whether it can be used.
+#[derive(Debug, Clone, Serialize)]
+pub struct TriedFormatter {
+    /// The shell command.
+    pub run: String,
+    /// Why the formatter cannot be used, or `None` if it can.
+    pub failure: Option<CommandFailure>,
+}
+
+/// An image, and whether the project's commands work in it.
+#[derive(Debug, Clone, Serialize)]
+pub struct TriedImage {
+    /// The image's name.
+    pub name: ImageReference,
+    /// Why the image cannot be used, or `None` if it can.
+    pub failure: Option<CommandFailure>,
 }
 
 /// One project's part of the setup command, and whether it works.
@@ -54,6 +76,11 @@ pub struct TriedCheck {
     pub failure: Option<CommandFailure>,
     /// Why the check is used without a JUnit report, although its test runner can write one.
     pub junit_failure: Option<CommandFailure>,
+    /// Why the check has no `only`, although its test runner can select tests.
+    pub only_failure: Option<CommandFailure>,
+    /// Whether the check runs tests, as opposed to a linter or a build.
+    #[serde(skip)]
+    pub runs_tests: bool,
 }
 
 /// Why a command failed.
@@ -71,6 +98,19 @@ impl ProbeResults {
         self.steps.iter().any(|step| step.failure.is_some())
             || self.checks.iter().any(|check| check.failure.is_some())
     }
+
+    /// Whether any check can be used.
+    pub fn has_working_check(&self) -> bool {
+        self.checks.iter().any(|check| check.failure.is_none())
+    }
+
+    /// Returns the number of checks that run tests and can be used.
+    pub fn working_test_checks(&self) -> usize {
+        let checks = self.checks.iter();
+        checks
+            .filter(|check| check.runs_tests && check.failure.is_none())
+            .count()
+    }
 }
 
 impl TriedSetup {
@@ -87,18 +127,20 @@ impl TriedSetup {
 impl TriedCheck {
     /// Creates a result that has no information about individual tests.
     pub(crate) fn new(
-        id: &CheckId,
+        candidate: &CheckCandidate,
         command: &CheckCommand,
         failure: Option<CommandFailure>,
     ) -> Self {
         Self {
-            id: id.clone(),
+            id: candidate.id.clone(),
             command: command.clone(),
             tests_passed: None,
             failing_tests: Vec::new(),
             flaky_tests: Vec::new(),
             failure,
             junit_failure: None,
+            only_failure: None,
+            runs_tests: candidate.runs_tests,
         }
     }
 
@@ -133,15 +175,12 @@ impl CommandFailure {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::fixture::strings;
+    use crate::fixture::{NODE_MANIFEST, only_project, strings};
 
     #[test]
     fn a_test_that_fails_in_one_of_two_tries_is_flaky() {
-        let command = CheckCommand {
-            run: "npm test".to_owned(),
-            junit: None,
-        };
-        let mut check = TriedCheck::new(&"test".into(), &command, None);
+        let candidate = &only_project(&[("package.json", NODE_MANIFEST)], &[]).checks[0];
+        let mut check = TriedCheck::new(candidate, &candidate.plain, None);
         check.failing_tests = strings(&["always", "first"]);
         check.add_second_try(strings(&["always", "second"]));
         assert_eq!(check.failing_tests, ["always"]);

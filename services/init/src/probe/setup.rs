@@ -1,114 +1,278 @@
 //! Finds a setup command that works for each project.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
+use std::iter;
 
+use bstr::ByteSlice;
 use ropewalk_actors::{Abort, ScratchError, ScratchWorktrees};
-use ropewalk_topology::WorktreeSpec;
+use ropewalk_topology::{ImageReference, WorktreeSpec, text};
+use ropewalk_worktrees::SetupCause;
 
 use super::results::{CommandFailure, TriedSetup};
 use crate::project::Project;
 use crate::registries::Registries;
 
-/// Tries combinations of setup steps, and never tries the same command twice.
+/// The middle of a longer output may have been cut out, with a step's heading in it.
+const MAX_COMPLETE_OUTPUT_BYTES: usize = 256 << 10;
+
+/// Tries the projects' setup steps, and repeats a step that works as seldom as it can.
+///
+/// All steps are first tried as one command, which is usually the end of it. If a step fails, the
+/// search goes on with only the steps that have not worked yet. The command that is written must
+/// have been tried as it is, so the working steps then run together once more.
 pub(super) struct SetupSearch<'a> {
     worktrees: &'a ScratchWorktrees<'a>,
     registries: &'a Registries,
+    image: Option<&'a ImageReference>,
+    choices: Vec<Choice>,
     /// For each command that has been tried, why it failed, or `None` if it worked.
-    outcomes: HashMap<String, Option<CommandFailure>>,
+    outcomes: HashMap<String, Option<GroupFailure>>,
+}
+
+/// What the search has found.
+pub(super) struct FoundSetup {
+    /// The `[worktree]` settings that set up all projects that can be set up.
+    pub spec: WorktreeSpec,
+    /// The step of each project that needs one.
+    pub steps: Vec<TriedSetup>,
+    /// Each project or its fallback, and whether its setup works.
+    pub projects: Vec<(Project, bool)>,
+}
+
+/// The ways to set up one project.
+struct Choice {
+    /// The ways that have not failed, best first. The command is `None` if none is needed.
+    remaining: VecDeque<(Project, Option<String>)>,
+    /// Whether the first of `remaining` has been seen to work.
+    has_worked: bool,
+    /// The preferred way, if it has failed.
+    first_failure: Option<TriedSetup>,
+}
+
+/// Why several steps failed when they ran as one command.
+#[derive(Clone)]
+struct GroupFailure {
+    failure: CommandFailure,
+    /// The position of the step that failed, if the output shows it.
+    position: Option<usize>,
 }
 
 impl<'a> SetupSearch<'a> {
-    pub fn new(worktrees: &'a ScratchWorktrees<'a>, registries: &'a Registries) -> Self {
+    pub fn new(
+        worktrees: &'a ScratchWorktrees<'a>,
+        registries: &'a Registries,
+        image: Option<&'a ImageReference>,
+        projects: &[Project],
+    ) -> Self {
         Self {
             worktrees,
             registries,
+            image,
+            choices: projects.iter().map(Choice::new).collect(),
             outcomes: HashMap::new(),
         }
     }
 
-    /// Returns a step for each project that needs setup.
-    ///
-    /// Usually every project's preferred command works, and a single try shows that. Otherwise the
-    /// projects are added one at a time to those that work. Either way, the combined command has
-    /// been tried exactly as it will be written.
-    pub async fn find_steps(mut self, projects: &[Project]) -> Result<Vec<TriedSetup>, Abort> {
-        let preferred: Vec<TriedSetup> = projects
-            .iter()
-            .filter_map(|project| Some(TriedSetup::new(project, project.setups.first()?)))
-            .collect();
-        if self.try_steps(&preferred, "setup").await?.is_none() {
-            return Ok(preferred);
-        }
-        let mut steps = Vec::new();
-        for step in preferred {
-            let step = self.try_alternatives(&steps, step).await?;
-            steps.push(step);
-        }
-        Ok(steps)
-    }
-
-    /// Returns the project's first command that works after the `earlier` steps. If none works, it
-    /// returns the preferred step with its failure.
-    async fn try_alternatives(
-        &mut self,
-        earlier: &[TriedSetup],
-        mut preferred: TriedSetup,
-    ) -> Result<TriedSetup, Abort> {
-        let project = &preferred.project;
-        let label = format!("setup of {project}");
-        for command in &project.setups {
-            let step = TriedSetup::new(project, command);
-            let mut steps = earlier.to_vec();
-            steps.push(step.clone());
-            let Some(failure) = self.try_steps(&steps, &label).await? else {
-                return Ok(step);
+    pub async fn run(mut self) -> Result<FoundSetup, Abort> {
+        loop {
+            let all = self.indices(|_| true);
+            let mut group = self.indices(|choice| !choice.has_worked);
+            if group.is_empty() {
+                group = all.clone();
+            }
+            let Some(failed) = self.try_group(&group).await? else {
+                if group == all {
+                    return Ok(self.finish());
+                }
+                self.mark_as_working(&group);
+                continue;
             };
-            preferred.failure.get_or_insert(failure);
+            let (position, failure) = match failed.position {
+                Some(position) => (position, failed.failure),
+                None => self.find_failing_step(&group, failed.failure).await?,
+            };
+            self.mark_as_working(&group[..position]);
+            self.choices[group[position]].reject(failure);
         }
-        Ok(preferred)
     }
 
-    /// Runs the steps that are not known to fail. Returns the failure, or `None` if they work.
-    async fn try_steps(
+    /// Returns the indices of the wanted choices that still have a command to run.
+    fn indices(&self, is_wanted: impl Fn(&Choice) -> bool) -> Vec<usize> {
+        let choices = self.choices.iter().enumerate();
+        choices
+            .filter(|(_, choice)| choice.step().is_some() && is_wanted(choice))
+            .map(|(index, _)| index)
+            .collect()
+    }
+
+    fn mark_as_working(&mut self, group: &[usize]) {
+        for index in group {
+            self.choices[*index].has_worked = true;
+        }
+    }
+
+    /// Tries each step of a failed group alone. If all but the last one work, it is the last.
+    async fn find_failing_step(
         &mut self,
-        steps: &[TriedSetup],
-        label: &str,
-    ) -> Result<Option<CommandFailure>, Abort> {
-        let spec = worktree_spec(self.registries, steps);
+        group: &[usize],
+        group_failure: CommandFailure,
+    ) -> Result<(usize, CommandFailure), Abort> {
+        let last = group.len() - 1;
+        for (position, index) in group[..last].iter().enumerate() {
+            if let Some(failed) = self.try_group(&[*index]).await? {
+                return Ok((position, failed.failure));
+            }
+        }
+        Ok((last, group_failure))
+    }
+
+    /// Runs the steps of some choices as one command. Returns `None` if they work.
+    async fn try_group(&mut self, group: &[usize]) -> Result<Option<GroupFailure>, Abort> {
+        let spec = self.spec(group);
         let Some(command) = &spec.setup else {
             return Ok(None);
         };
         if let Some(outcome) = self.outcomes.get(command) {
             return Ok(outcome.clone());
         }
-        (self.worktrees.on_step)(label);
+        let steps = self.steps(group);
+        let projects = text::list(steps.iter().map(|step| &step.project), 12);
+        (self.worktrees.on_step)(&format!("setup of {projects}"));
         let outcome = match self
             .worktrees
             .with_worktree(&spec, async |_, _| Ok(()))
             .await
         {
             Ok(()) => None,
-            Err(ScratchError::Setup(failure)) => Some(CommandFailure::new(
-                failure.cause.to_string(),
-                &failure.output,
-            )),
+            Err(ScratchError::Setup(failure)) => {
+                let has_exited = !matches!(failure.cause, SetupCause::ChangedTrackedFiles(_));
+                let last_step = last_started(&steps, &failure.output).filter(|_| has_exited);
+                let (position, output) = last_step.unzip();
+                let output = output.unwrap_or(&failure.output);
+                let failure = CommandFailure::new(failure.cause.to_string(), output);
+                Some(GroupFailure { failure, position })
+            }
             Err(ScratchError::Aborted(abort)) => return Err(abort),
         };
         self.outcomes.insert(command.clone(), outcome.clone());
         Ok(outcome)
     }
+
+    fn steps(&self, group: &[usize]) -> Vec<TriedSetup> {
+        let choices = group.iter().map(|index| &self.choices[*index]);
+        choices.filter_map(Choice::step).collect()
+    }
+
+    /// Only the group of all steps can be the last one, so no other group gets the warmups.
+    fn spec(&self, group: &[usize]) -> WorktreeSpec {
+        let warmups: Vec<&str> = self
+            .choices
+            .iter()
+            .filter_map(|choice| choice.remaining.front()?.0.warmup.as_deref())
+            .collect();
+        let has_warmup = !warmups.is_empty() && group == self.indices(|_| true);
+        WorktreeSpec {
+            setup: setup_command(self.registries, &self.steps(group)),
+            warmup: has_warmup.then(|| warmups.join(" &&\n")),
+            image: self.image.cloned(),
+            ..WorktreeSpec::default()
+        }
+    }
+
+    fn finish(self) -> FoundSetup {
+        let mut found = FoundSetup {
+            spec: self.spec(&self.indices(|_| true)),
+            steps: Vec::new(),
+            projects: Vec::new(),
+        };
+        for choice in self.choices {
+            let working = choice.remaining.front().map(|(project, _)| project.clone());
+            match (choice.step(), choice.first_failure) {
+                (Some(step), _) => found.steps.push(step),
+                (None, Some(failed)) => {
+                    if working.is_none() {
+                        found.projects.push((failed.project.clone(), false));
+                    }
+                    found.steps.push(failed);
+                }
+                (None, None) => {}
+            }
+            found
+                .projects
+                .extend(working.map(|project| (project, true)));
+        }
+        found
+    }
 }
 
-/// Returns the `[worktree]` settings that run the steps which are not known to fail.
-pub(super) fn worktree_spec(registries: &Registries, steps: &[TriedSetup]) -> WorktreeSpec {
-    let working = || steps.iter().filter(|step| step.failure.is_none());
-    let setups: Vec<&str> = working().map(|step| step.run.as_str()).collect();
-    let warmups: Vec<&str> = working()
-        .filter_map(|step| step.project.warmup.as_deref())
-        .collect();
-    WorktreeSpec {
-        setup: registries.setup_command(&setups),
-        warmup: (!warmups.is_empty()).then(|| warmups.join(" &&\n")),
-        ..WorktreeSpec::default()
+impl Choice {
+    fn new(project: &Project) -> Self {
+        let mut choice = Self {
+            remaining: VecDeque::new(),
+            has_worked: false,
+            first_failure: None,
+        };
+        for project in iter::successors(Some(project), |project| project.fallback.as_deref()) {
+            if project.setups.is_empty() {
+                choice.remaining.push_back((project.clone(), None));
+            }
+            for command in &project.setups {
+                let way = (project.clone(), Some(command.clone()));
+                choice.remaining.push_back(way);
+            }
+        }
+        choice.reject_if_program_is_missing();
+        choice
     }
+
+    /// Returns the step that is to be tried next, or `None` if there is no command to run.
+    fn step(&self) -> Option<TriedSetup> {
+        let (project, command) = self.remaining.front()?;
+        Some(TriedSetup::new(project, command.as_ref()?))
+    }
+
+    fn reject(&mut self, failure: CommandFailure) {
+        if self.first_failure.is_none() {
+            let failure = Some(failure);
+            self.first_failure = self.step().map(|step| TriedSetup { failure, ..step });
+        }
+        self.remaining.pop_front();
+        self.has_worked = false;
+        self.reject_if_program_is_missing();
+    }
+
+    fn reject_if_program_is_missing(&mut self) {
+        if let Some(program) = self.step().and_then(|step| step.project.missing_program) {
+            let reason = format!("needs {program}, which is not on PATH");
+            self.reject(CommandFailure::new(reason, b""));
+        }
+    }
+}
+
+/// Combines steps into one command. Where there are several, each starts by printing a heading, so
+/// that the output shows which of them failed.
+pub(crate) fn setup_command(registries: &Registries, steps: &[TriedSetup]) -> Option<String> {
+    let commands: Vec<String> = match steps {
+        [step] => vec![step.run.clone()],
+        _ => steps
+            .iter()
+            .map(|step| format!("echo '{}' &&\n{}", heading(step), step.run))
+            .collect(),
+    };
+    registries.setup_command(&Vec::from_iter(commands.iter().map(String::as_str)))
+}
+
+fn heading(step: &TriedSetup) -> String {
+    format!("Setup of {}:", step.project)
+}
+
+/// Returns the position of the last step whose heading is in `output`, and the output after it.
+fn last_started<'a>(steps: &[TriedSetup], output: &'a [u8]) -> Option<(usize, &'a [u8])> {
+    if output.len() > MAX_COMPLETE_OUTPUT_BYTES {
+        return None;
+    }
+    steps.iter().enumerate().rev().find_map(|(position, step)| {
+        let (_, rest) = output.split_once_str(&heading(step))?;
+        Some((position, rest))
+    })
 }

@@ -22,14 +22,22 @@ pub(super) fn commands(tool: Tool, registries: &[UserRegistry]) -> Vec<String> {
     let primary = urls_of(RegistryKind::Primary);
     let extra = urls_of(RegistryKind::Extra);
     let commands = match tool {
-        Tool::Make => Vec::new(),
+        Tool::Make | Tool::Cmake | Tool::Ruby | Tool::PreCommit | Tool::Gradle | Tool::Dotnet => {
+            Vec::new()
+        }
+        Tool::Maven => vec![primary.first().and_then(|url| maven_command(url))],
+        Tool::Bundler => {
+            vec![primary.first().map(|url| {
+                format!("bundle config set --global mirror.https://rubygems.org '{url}'")
+            })]
+        }
         Tool::Cargo => vec![primary.first().map(|url| cargo_command(url))],
-        Tool::Npm | Tool::Pnpm => vec![write_file(".npmrc", &npmrc_lines(registries))],
+        Tool::Npm | Tool::Pnpm | Tool::Bun => vec![write_file(".npmrc", &npmrc_lines(registries))],
         Tool::Yarn => vec![
             write_file(".npmrc", &npmrc_lines(registries)),
             write_file(".yarnrc.yml", &prefixed("npmRegistryServer: ", &primary)),
         ],
-        Tool::Pip => vec![write_file(
+        Tool::Pip | Tool::Poetry => vec![write_file(
             ".config/pip/pip.conf",
             &pip_lines(&primary, &extra),
         )],
@@ -53,6 +61,14 @@ fn cargo_command(url: &str) -> String {
          printf '%s\\n' 'source.crates-io.replace-with = \"mirror\"' \
          'source.mirror.registry = \"{url}\"' > \"$CARGO_HOME/config.toml\")"
     )
+}
+
+fn maven_command(url: &str) -> Option<String> {
+    let settings = format!(
+        "<settings><mirrors><mirror><id>mirror</id><mirrorOf>central</mirrorOf><url>{url}</url>\
+         </mirror></mirrors></settings>"
+    );
+    write_file(".m2/settings.xml", &[settings])
 }
 
 fn npmrc_lines(registries: &[UserRegistry]) -> Vec<String> {

@@ -115,17 +115,59 @@ const GO: Ecosystem = Ecosystem {
     project_files: &[],
 };
 
+/// Poetry reads none of pip's settings, so it needs PyPI even where pip has a mirror.
+const POETRY: Ecosystem = Ecosystem {
+    download_hosts: &["pypi.org", "files.pythonhosted.org"],
+    ..PIP
+};
+
+const MAVEN: Ecosystem = Ecosystem {
+    index_hosts: &["repo.maven.apache.org"],
+    download_hosts: &[],
+    variables: &[],
+    user_files: &[("$HOME/.m2/settings.xml", parsers::maven_settings)],
+    project_files: &[],
+};
+
+const GRADLE: Ecosystem = Ecosystem {
+    index_hosts: &["repo.maven.apache.org", "plugins.gradle.org"],
+    download_hosts: &["plugins-artifacts.gradle.org"],
+    user_files: &[],
+    ..MAVEN
+};
+
+const RUBYGEMS: Ecosystem = Ecosystem {
+    index_hosts: &["rubygems.org", "index.rubygems.org"],
+    download_hosts: &[],
+    variables: &[],
+    user_files: &[("$HOME/.bundle/config", parsers::bundle_config)],
+    project_files: &[],
+};
+
+const NUGET: Ecosystem = Ecosystem {
+    index_hosts: &["api.nuget.org"],
+    download_hosts: &[],
+    variables: &[],
+    user_files: &[],
+    project_files: &[],
+};
+
 impl Ecosystem {
-    /// Returns `None` for a tool that downloads nothing.
+    /// Returns `None` for a tool that has no registry.
     pub fn of(tool: Tool) -> Option<&'static Self> {
         match tool {
             Tool::Cargo => Some(&CARGO),
-            Tool::Npm | Tool::Pnpm => Some(&NPM),
+            Tool::Npm | Tool::Pnpm | Tool::Bun => Some(&NPM),
             Tool::Yarn => Some(&YARN),
             Tool::Pip => Some(&PIP),
             Tool::Uv => Some(&UV),
             Tool::Go => Some(&GO),
-            Tool::Make => None,
+            Tool::Poetry => Some(&POETRY),
+            Tool::Maven => Some(&MAVEN),
+            Tool::Gradle => Some(&GRADLE),
+            Tool::Bundler => Some(&RUBYGEMS),
+            Tool::Dotnet => Some(&NUGET),
+            Tool::Make | Tool::Cmake | Tool::Ruby | Tool::PreCommit => None,
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::iter;
 
+use quick_xml::events::Event;
 use toml::Value;
 
 use crate::files::{parse_toml, toml_lookup};
@@ -58,6 +59,46 @@ pub(super) fn npmrc(text: &str) -> Vec<RegistryEntry> {
     };
     // In these files the last line wins.
     text.lines().rev().filter_map(parse_line).collect()
+}
+
+/// Parses Maven's `settings.xml`, and returns the mirrors of Maven Central.
+pub(super) fn maven_settings(text: &str) -> Vec<RegistryEntry> {
+    let mut entries = Vec::new();
+    let mut reader = quick_xml::Reader::from_str(text);
+    let (mut url, mut mirror_of) = (String::new(), String::new());
+    loop {
+        match reader.read_event() {
+            Ok(Event::Start(tag)) if matches!(tag.name().as_ref(), "url" | "mirrorOf") => {
+                let content = reader.read_text(tag.name());
+                let content = content.map(|text| text.trim().to_owned());
+                match tag.name().as_ref() {
+                    "url" => url = content.unwrap_or_default(),
+                    _ => mirror_of = content.unwrap_or_default(),
+                }
+            }
+            Ok(Event::End(tag)) if tag.name().as_ref() == "mirror" => {
+                let mut repositories = mirror_of.split(',').map(str::trim);
+                if repositories.any(|name| matches!(name, "*" | "external:*" | "central")) {
+                    entries.extend(url_list(RegistryKind::Primary, &url));
+                }
+            }
+            Ok(Event::Eof) | Err(_) => return entries,
+            Ok(_) => {}
+        }
+    }
+}
+
+/// Parses Bundler's `config`, and returns the mirror of rubygems.org.
+pub(super) fn bundle_config(text: &str) -> Vec<RegistryEntry> {
+    let parse_line = |line: &str| {
+        let (key, value) = line.split_once(": ")?;
+        let source = key.strip_prefix("BUNDLE_MIRROR__")?;
+        matches!(source, "ALL" | "HTTPS://RUBYGEMS__ORG/").then(|| RegistryEntry {
+            kind: RegistryKind::Primary,
+            url: first_word(value),
+        })
+    };
+    text.lines().filter_map(parse_line).collect()
 }
 
 fn npmrc_key(key: &str) -> Option<RegistryKind> {

@@ -1,73 +1,18 @@
-//! Recognizes Python projects, which uv or pip installs into `.venv`.
+//! Builds the commands with which uv, Poetry or pip install a project into `.venv`. Each also
+//! installs `tools`, which are the packages that the checks and the formatter run.
 
 use toml::Value;
 
-use super::JUNIT_REPORT;
-use crate::files::{Directory, parse_toml, toml_lookup};
+use crate::files::{Directory, toml_lookup};
 use crate::machine::Machine;
-use crate::project::{CheckCandidate, Project, Tool};
 
-const MANIFESTS: [&str; 3] = ["pyproject.toml", "setup.py", "requirements.txt"];
-
-/// The usual names of the extras, dependency groups and requirements files that tests need.
-const TEST_DEPENDENCY_NAMES: [&str; 4] = ["dev", "test", "tests", "testing"];
+/// The usual names of the extras, dependency groups and requirements files that checks need.
+const TEST_DEPENDENCY_NAMES: [&str; 6] = ["dev", "test", "tests", "testing", "lint", "typing"];
 
 const PIP_INSTALL: &str = ".venv/bin/python -m pip install";
-const PYTEST: &str = ".venv/bin/python -m pytest";
-const DJANGO_TEST: &str = ".venv/bin/python manage.py test";
 
-pub(super) fn detect(directory: &Directory, machine: &dyn Machine) -> Option<Project> {
-    let has_uv_lockfile = directory.has("uv.lock");
-    let is_workspace_member = directory.ancestor_has_any(&MANIFESTS) && !has_uv_lockfile;
-    if !directory.has_any(&MANIFESTS) || is_workspace_member {
-        return None;
-    }
-
-    let has_tests = directory.descendants().any(|(path, _)| is_test_file(path));
-    let mentions_pytest = directory
-        .descendants()
-        .any(|(_, text)| text.contains("pytest"));
-    let uses_django_runner = directory.has("manage.py") && !mentions_pytest;
-    // Pytest also runs the tests of unittest, and unlike unittest it fails if it finds none.
-    let needs_pytest = has_tests && !uses_django_runner;
-    let mut checks = Vec::new();
-    if needs_pytest {
-        let mut test = CheckCandidate::new("test", directory, PYTEST);
-        let with_junit = format!("{PYTEST} --junitxml={JUNIT_REPORT}");
-        test.offer_junit(directory, &with_junit, JUNIT_REPORT);
-        checks.push(test);
-    } else if has_tests {
-        checks.push(CheckCandidate::new("test", directory, DJANGO_TEST));
-    }
-
-    let pyproject = parse_toml(directory.text("pyproject.toml").unwrap_or_default());
-    let prefers_uv = toml_lookup(&pyproject, "tool.uv").is_some() && machine.has_program("uv");
-    let (tool, setups) = if has_uv_lockfile || prefers_uv {
-        (
-            Tool::Uv,
-            vec![uv_setup(directory, &pyproject, needs_pytest)],
-        )
-    } else {
-        (Tool::Pip, pip_setups(directory, &pyproject, needs_pytest))
-    };
-    Some(Project {
-        setups: setups
-            .iter()
-            .map(|setup| directory.subshell_command(setup))
-            .collect(),
-        checks,
-        ..Project::new(tool, directory)
-    })
-}
-
-fn is_test_file(path: &str) -> bool {
-    let name = path.rsplit('/').next().unwrap_or(path);
-    name == "tests.py"
-        || name.ends_with("_test.py")
-        || (name.starts_with("test_") && name.ends_with(".py"))
-}
-
-fn uv_setup(directory: &Directory, pyproject: &Value, needs_pytest: bool) -> String {
+/// Returns the command that sets a project up with uv.
+pub(super) fn uv_setup(directory: &Directory, pyproject: &Value, tools: &[&str]) -> String {
     let mut setup = "uv sync".to_owned();
     if directory.has("uv.lock") {
         setup += " --locked";
@@ -79,18 +24,45 @@ fn uv_setup(directory: &Directory, pyproject: &Value, needs_pytest: bool) -> Str
         setup += &format!(" --extra {extra}");
     }
     setup += &group_arguments(pyproject);
-    if needs_pytest {
-        // If the lockfile has already installed pytest, this keeps that version.
-        setup += " && uv pip install pytest";
+    setup + &install_tools("uv pip install", tools)
+}
+
+/// Returns the command that sets a project up with Poetry. If the machine lacks Poetry, the command
+/// first installs it into a temporary directory.
+pub(super) fn poetry_setup(pyproject: &Value, tools: &[&str], machine: &dyn Machine) -> String {
+    let mut setup = String::new();
+    let mut poetry = "poetry";
+    if !machine.has_program(poetry) {
+        setup +=
+            "python3 -m venv \"$TMPDIR/poetry\" && \"$TMPDIR/poetry/bin/pip\" install poetry &&\n";
+        poetry = "\"$TMPDIR/poetry/bin/poetry\"";
     }
-    setup
+    setup += &format!("POETRY_VIRTUALENVS_IN_PROJECT=true {poetry} install --no-interaction");
+    for group in test_dependency_keys(pyproject, "tool.poetry.group") {
+        setup += &format!(" --with {group}");
+    }
+    for table in ["project.optional-dependencies", "tool.poetry.extras"] {
+        for extra in test_dependency_keys(pyproject, table) {
+            setup += &format!(" --extras {extra}");
+        }
+    }
+    setup + &install_tools(PIP_INSTALL, tools)
+}
+
+/// Returns the end of a setup command, which installs the tools that checks run. A tool that the
+/// project's own dependencies have installed keeps its version.
+fn install_tools(install: &str, tools: &[&str]) -> String {
+    if tools.is_empty() {
+        return String::new();
+    }
+    format!(" && {install} {}", tools.join(" "))
 }
 
 /// Returns the ways to set a project up with pip, best first.
 ///
 /// A package is installed as editable, because otherwise the checks would test the copy that setup
 /// made. Many a `pyproject.toml` cannot be installed at all, so the fallback leaves it out.
-fn pip_setups(directory: &Directory, pyproject: &Value, needs_pytest: bool) -> Vec<String> {
+pub(super) fn pip_setups(directory: &Directory, pyproject: &Value, tools: &[&str]) -> Vec<String> {
     let mut common = "python3 -m venv .venv".to_owned();
     // A requirements file with hashes allows nothing else in the same command.
     let requirements = requirements_arguments(directory);
@@ -108,14 +80,10 @@ fn pip_setups(directory: &Directory, pyproject: &Value, needs_pytest: bool) -> V
         || pyproject.get("build-system").is_some();
     if is_package {
         let package = package_with_test_extras(directory, pyproject);
-        let pytest = if needs_pytest { " pytest" } else { "" };
-        setups.push(format!("{common} && {PIP_INSTALL} -e {package}{pytest}"));
+        let tools: String = tools.iter().map(|tool| format!(" {tool}")).collect();
+        setups.push(format!("{common} && {PIP_INSTALL} -e {package}{tools}"));
     }
-    if needs_pytest {
-        setups.push(format!("{common} && {PIP_INSTALL} pytest"));
-    } else {
-        setups.push(common);
-    }
+    setups.push(common + &install_tools(PIP_INSTALL, tools));
     setups
 }
 

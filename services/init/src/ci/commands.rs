@@ -1,0 +1,133 @@
+//! Turns a step of a CI job into the command of a check, if the step runs tests.
+
+use std::collections::BTreeMap;
+
+use ropewalk_topology::shell::{self, Command};
+use ropewalk_topology::text;
+use serde_json::Value;
+
+use super::literal_variables;
+use crate::files::ProjectFiles;
+
+/// A longer step is a script that is better left in the CI file.
+const MAX_COMMAND_BYTES: usize = 1000;
+
+/// A command runs tests if one of these is a word of its program or of an argument.
+const TEST_WORDS: [&str; 15] = [
+    "test",
+    "tests",
+    "runtests",
+    "spec",
+    "ctest",
+    "gotestsum",
+    "jest",
+    "mocha",
+    "nextest",
+    "nox",
+    "phpunit",
+    "pytest",
+    "rspec",
+    "tox",
+    "vitest",
+];
+
+/// A line with one of these words needs the network or acts on the world, so it is left out.
+const LEFT_OUT_WORDS: [&str; 14] = [
+    "add", "apt", "curl", "deploy", "docker", "install", "publish", "push", "release", "sudo",
+    "sync", "twine", "upload", "wget",
+];
+
+/// These programs run no tests, even if an argument such as a path has the word "test".
+const SHELL_UTILITIES: [&str; 14] = [
+    "[", "cat", "cd", "chmod", "cp", "echo", "export", "git", "grep", "ls", "mkdir", "mv", "rm",
+    "test",
+];
+
+/// A script in a CI job, with the settings that it runs under.
+pub(super) struct Step<'a> {
+    pub name: &'a str,
+    pub script: String,
+    /// The working directory, which is empty for the repository's root.
+    pub directory: &'a str,
+    /// The mappings of variables. A later one overrides an earlier one.
+    pub variables: [&'a Value; 3],
+}
+
+impl Step<'_> {
+    /// Returns the step without the lines that install or publish, or `None` if it runs no tests.
+    pub fn test_command(&self, files: &ProjectFiles) -> Option<String> {
+        let script = without_expressions(&self.script).replace("\\\n", " ");
+        let lines: Vec<&str> = script
+            .lines()
+            .map(str::trim)
+            .filter(|line| !line.is_empty() && !line.starts_with('#'))
+            .filter(|line| !shell::commands(line).iter().any(is_left_out))
+            .collect();
+        let script = lines.join("\n");
+        let commands = shell::commands(&script);
+        let mut programs = commands.iter().filter(|command| !is_utility(command));
+        let runs_tests = if lines.len() == 1 && is_named_as_tests(self.name) {
+            programs.next().is_some()
+        } else {
+            programs.any(|command| command.words.iter().any(|word| has_test_word(word)))
+        };
+
+        let path = self
+            .directory
+            .trim_start_matches("./")
+            .trim_end_matches('/');
+        let directory = files.directory(if path == "." { "" } else { path });
+        if !runs_tests || !directory.has_plain_name() {
+            return None;
+        }
+        let variables: BTreeMap<String, String> = self
+            .variables
+            .into_iter()
+            .flat_map(literal_variables)
+            .collect();
+        let mut command = String::new();
+        for (name, value) in variables {
+            command += &format!("export {name}={}\n", shlex::try_quote(&value).ok()?);
+        }
+        command += &directory.command(&script);
+        // The user has to be able to read the whole command in the settings file.
+        let is_hidden = |c: char| c != '\n' && (c.is_control() || text::is_invisible(c));
+        (command.len() <= MAX_COMMAND_BYTES && !command.contains(is_hidden)).then_some(command)
+    }
+}
+
+/// Removes GitHub's `${{ ... }}` expressions, which mostly add options for one job of a matrix.
+fn without_expressions(script: &str) -> String {
+    let mut pieces = script.split("${{");
+    let start = pieces.next().unwrap_or_default();
+    let rest = pieces.map(|piece| piece.split_once("}}").unwrap_or_default().1);
+    [start].into_iter().chain(rest).collect()
+}
+
+fn is_left_out(command: &Command) -> bool {
+    let is_clean_install = command.program() == "npm" && command.has_word("ci");
+    is_clean_install || LEFT_OUT_WORDS.iter().any(|word| command.has_word(word))
+}
+
+fn is_utility(command: &Command) -> bool {
+    let program = command.words.first().map_or("", String::as_str);
+    SHELL_UTILITIES.contains(&program)
+}
+
+/// Options are not looked at, because `--tests` or `-DBUILD_TESTS=ON` runs none.
+fn has_test_word(argument: &str) -> bool {
+    !argument.starts_with('-')
+        && argument
+            .split(|c: char| !c.is_ascii_alphanumeric())
+            .any(|word| TEST_WORDS.contains(&word))
+}
+
+/// Whether a step's name is like "Test" or "Run unit tests", and unlike "Prepare tests".
+fn is_named_as_tests(name: &str) -> bool {
+    let name = name.to_lowercase();
+    let words: Vec<&str> = name.split_whitespace().collect();
+    matches!(
+        words[..],
+        ["test" | "tests"] | ["run" | "unit", .., "test" | "tests"]
+    )
+}

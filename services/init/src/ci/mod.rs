@@ -1,0 +1,173 @@
+//! Finds the test commands and the services that GitHub workflows and GitLab's CI file name.
+
+mod commands;
+mod services;
+#[cfg(test)]
+mod tests;
+
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+use self::commands::Step;
+pub use self::services::CiService;
+use crate::files::ProjectFiles;
+
+/// No more than this many commands are kept, and no more than this many services.
+const MAX_FINDINGS: usize = 4;
+
+/// What the repository's CI files say about its tests.
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct CiFindings {
+    /// The commands that run tests, in the order of the files.
+    pub commands: Vec<CiCommand>,
+    /// The servers that the jobs with those commands start.
+    pub services: Vec<CiService>,
+}
+
+/// A step of a CI job that runs tests.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct CiCommand {
+    /// The path of the CI file.
+    pub file: String,
+    /// The step as a shell command that starts at the repository's root.
+    pub run: String,
+}
+
+impl CiFindings {
+    /// Reads every CI file, and adds a note for each one that cannot be parsed.
+    pub(crate) fn of(files: &ProjectFiles, notes: &mut Vec<String>) -> Self {
+        let mut findings = Self::default();
+        for (path, text) in files.ci_files() {
+            match parse_yaml(text) {
+                Some(config) if path == ".gitlab-ci.yml" => {
+                    findings.add_gitlab(path, &config, files)
+                }
+                Some(config) => findings.add_github(path, &config, files),
+                None => notes.push(format!("{path} could not be read as YAML.")),
+            }
+        }
+        findings
+    }
+
+    fn add_github(&mut self, path: &str, workflow: &Value, files: &ProjectFiles) {
+        for job in entries(&workflow["jobs"]).map(|(_, job)| job) {
+            if is_for_another_system(&job["runs-on"]) {
+                continue;
+            }
+            let steps: Vec<Step> = items(&job["steps"])
+                .filter(|step| !is_for_another_system(&step["if"]))
+                .filter_map(|step| {
+                    let settings = [step, &job["defaults"]["run"], &workflow["defaults"]["run"]];
+                    Some(Step {
+                        name: step["name"].as_str().unwrap_or_default(),
+                        script: step["run"].as_str()?.to_owned(),
+                        directory: settings
+                            .iter()
+                            .find_map(|table| table["working-directory"].as_str())
+                            .unwrap_or_default(),
+                        variables: [&workflow["env"], &job["env"], &step["env"]],
+                    })
+                })
+                .collect();
+            let services = entries(&job["services"])
+                .filter_map(|(name, service)| CiService::read(path, name, service, &Value::Null));
+            self.add_job(path, &steps, services.collect(), files);
+        }
+    }
+
+    fn add_gitlab(&mut self, path: &str, config: &Value, files: &ProjectFiles) {
+        for (name, job) in entries(config).filter(|(name, _)| !name.starts_with('.')) {
+            let lines: Vec<&str> = items(&job["script"]).filter_map(Value::as_str).collect();
+            let step = Step {
+                name,
+                script: lines.join("\n"),
+                directory: "",
+                variables: [&config["variables"], &job["variables"], &Value::Null],
+            };
+            // GitLab passes a job's variables to its services.
+            let variables = step.variables.into_iter().flat_map(entries);
+            let variables = variables.map(|(name, value)| (name.to_owned(), value.clone()));
+            let variables = Value::Object(Map::from_iter(variables));
+            let services = [job, &config["default"], config]
+                .into_iter()
+                .map(|table| &table["services"])
+                .find(|services| !services.is_null())
+                .into_iter()
+                .flat_map(items)
+                .filter_map(|service| CiService::read(path, "", service, &variables));
+            self.add_job(path, &[step], services.collect(), files);
+        }
+    }
+
+    /// Keeps the job's test commands. Its services are kept only if it has such a command.
+    fn add_job(
+        &mut self,
+        path: &str,
+        steps: &[Step],
+        mut services: Vec<CiService>,
+        files: &ProjectFiles,
+    ) {
+        let commands = Vec::from_iter(steps.iter().filter_map(|step| step.test_command(files)));
+        if commands.is_empty() {
+            return;
+        }
+        for run in commands {
+            let is_new = self.commands.iter().all(|known| known.run != run);
+            if is_new && self.commands.len() < MAX_FINDINGS {
+                let file = path.to_owned();
+                self.commands.push(CiCommand { file, run });
+            }
+        }
+        for step in steps {
+            services.extend(CiService::started_with_compose(path, &step.script, files));
+        }
+        for service in services {
+            let is_new = self.services.iter().all(|known| known.name != service.name);
+            if is_new && self.services.len() < MAX_FINDINGS {
+                self.services.push(service);
+            }
+        }
+    }
+}
+
+/// The parser limits nesting and the expansion of aliases, so a hostile file only gives `None`.
+fn parse_yaml(text: &str) -> Option<Value> {
+    serde_saphyr::from_str(text).ok()
+}
+
+/// Returns the keys and values of a mapping, and nothing for any other value.
+fn entries(value: &Value) -> impl Iterator<Item = (&str, &Value)> {
+    let entries = value.as_object().into_iter().flatten();
+    entries.map(|(key, value)| (key.as_str(), value))
+}
+
+/// Returns the items of a sequence. A single value counts as a sequence of one.
+fn items(value: &Value) -> impl Iterator<Item = &Value> {
+    match value {
+        Value::Array(items) => items.iter(),
+        Value::Null => [].iter(),
+        single => std::slice::from_ref(single).iter(),
+    }
+}
+
+/// Returns the variables of a mapping whose values are literal. A value with `$` refers to a secret
+/// or to something else that only the CI system knows.
+fn literal_variables(mapping: &Value) -> impl Iterator<Item = (String, String)> {
+    entries(mapping).filter_map(|(name, value)| {
+        let value = match value {
+            Value::String(text) => text.clone(),
+            Value::Bool(_) | Value::Number(_) => value.to_string(),
+            _ => return None,
+        };
+        let is_identifier = name.starts_with(|c: char| c.is_ascii_alphabetic())
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        let is_literal = !value.contains(|c: char| c == '$' || c.is_control());
+        (is_identifier && is_literal).then(|| (name.to_owned(), value))
+    })
+}
+
+/// Whether a job's runner or a step's condition selects Windows or macOS.
+fn is_for_another_system(value: &Value) -> bool {
+    let text = value.as_str().unwrap_or_default().to_lowercase();
+    (text.contains("windows") || text.contains("macos")) && !text.contains('!')
+}

@@ -1,0 +1,99 @@
+//! Tests of what is taken from CI files.
+
+use crate::fixture::scan;
+
+const WORKFLOW: &str = r#"
+on: [push]
+env: { LEVEL: "it's 1", TOKEN: "${{ secrets.TOKEN }}" }
+jobs:
+  test:
+    runs-on: ubuntu-latest
+    defaults: { run: { working-directory: ./api } }
+    services:
+      db:
+        image: postgres:16
+        env: { POSTGRES_PASSWORD: example, KEY: "${{ secrets.KEY }}" }
+        ports: ["5433:5432"]
+    steps:
+      - uses: actions/checkout@v4
+      - run: docker compose up -d cache
+      - run: mkdir test-results
+      - run: |
+          pip install pytest
+          ./scripts/run-tests.sh ${{ matrix.flags }}--all
+          npm publish
+      - { name: Run tests, run: just verify, working-directory: . }
+  windows:
+    runs-on: windows-latest
+    steps: [{ run: test.bat }]
+"#;
+
+const COMPOSE: &str = "
+services:
+  cache: { image: 'redis:7', environment: [MODE=test] }
+  proxy: { image: traefik }
+";
+
+#[test]
+fn a_workflow_gives_its_test_steps_without_installs_secrets_or_other_systems() {
+    let ci = scan(&[(".github/workflows/ci.yml", WORKFLOW)], &[]).ci;
+    let commands: Vec<&str> = ci.commands.iter().map(|found| &*found.run).collect();
+    let expected = [
+        "export LEVEL=\"it's 1\"\ncd api && ./scripts/run-tests.sh --all",
+        "export LEVEL=\"it's 1\"\njust verify",
+    ];
+    assert_eq!(commands, expected);
+}
+
+#[test]
+fn a_workflow_gives_its_own_services_and_those_that_it_starts_with_compose() {
+    let files = [
+        (".github/workflows/ci.yml", WORKFLOW),
+        ("compose.yml", COMPOSE),
+    ];
+    let services: Vec<String> = scan(&files, &[])
+        .ci
+        .services
+        .iter()
+        .map(|found| {
+            format!(
+                "{} {} {:?} {:?}",
+                found.name, found.image, found.port, found.env
+            )
+        })
+        .collect();
+    let expected = [
+        r#"db postgres:16 Some(5432) {"POSTGRES_PASSWORD": "example"}"#,
+        r#"cache redis:7 Some(6379) {"MODE": "test"}"#,
+    ];
+    assert_eq!(services, expected);
+}
+
+#[test]
+fn a_gitlab_job_gives_its_script_and_the_services_that_it_inherits() {
+    let config = "
+.base: &base { services: ['mysql:8'] }
+unit: { <<: *base, script: [bundle install, bundle exec rspec] }
+pages: { script: mkdocs build, services: [redis] }
+";
+    let ci = scan(&[(".gitlab-ci.yml", config)], &[]).ci;
+    assert_eq!(ci.commands.len(), 1);
+    assert_eq!(ci.commands[0].run, "bundle exec rspec");
+    assert_eq!(ci.services.len(), 1);
+    assert_eq!(
+        (&*ci.services[0].name, ci.services[0].port),
+        ("mysql", Some(3306))
+    );
+}
+
+#[test]
+fn a_file_that_is_invalid_or_expands_without_end_gets_a_note() {
+    let mut expanding = "a0: &a0 [x, x]\n".to_owned();
+    for level in 1..60 {
+        expanding += &format!("a{level}: &a{level} [*a{0}, *a{0}]\n", level - 1);
+    }
+    for text in ["jobs: [", &"[".repeat(100_000), &expanding] {
+        let notes = scan(&[(".gitlab-ci.yml", text)], &[]).notes;
+        assert_eq!(notes, [".gitlab-ci.yml could not be read as YAML."]);
+    }
+}

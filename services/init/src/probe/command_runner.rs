@@ -1,0 +1,82 @@
+//! Runs one command in a fresh worktree, in the way that a run executes a check.
+
+use ropewalk_actors::{Abort, CheckExecution, CheckExecutor, ScratchError, ScratchWorktrees};
+use ropewalk_topology::{
+    Check, CheckId, CheckOutcome, Digest, Evidence, Grants, Limits, RepoPath, WorktreeSpec,
+};
+use ropewalk_worktrees::{Worktree, Worktrees};
+
+use super::results::CommandFailure;
+
+/// Runs commands, each in a fresh worktree with the same setup.
+pub(super) struct CommandRunner<'a> {
+    pub worktrees: &'a ScratchWorktrees<'a>,
+    pub spec: &'a WorktreeSpec,
+}
+
+/// A command that has ended.
+pub(super) struct FinishedCommand {
+    pub execution: CheckExecution,
+    /// What a run would record, and so how a run would judge the command.
+    pub evidence: Evidence,
+    /// The tracked files that the command changed.
+    pub changed_files: Vec<RepoPath>,
+}
+
+impl CommandRunner<'_> {
+    /// Runs the check's `run`, or its `only` if `tests` is given. The inner error says that setup
+    /// failed, so that the command did not start.
+    pub async fn run(
+        &self,
+        label: &str,
+        check: &Check,
+        tests: Option<&[String]>,
+    ) -> Result<Result<FinishedCommand, CommandFailure>, Abort> {
+        (self.worktrees.on_step)(label);
+        let run_check = async |worktrees: &Worktrees, worktree: &Worktree| {
+            let executor = CheckExecutor {
+                grants: &Grants::default(),
+                timeout: Limits::default().timeout(),
+                secrets: worktrees.secrets(),
+                stop: self.worktrees.stop,
+                store_artifact: &|results| Digest::of(results),
+            };
+            let execution = match tests {
+                Some(tests) => executor.run_only(check, tests, worktree).await?,
+                None => executor.run(check, worktree).await?,
+            };
+            let id = CheckId::from("init");
+            let tree = &self.worktrees.base.tree;
+            let input_hash =
+                Evidence::hash_inputs(tree, worktrees.environment_digest(), &id, check);
+            let evidence = Evidence::new(
+                id,
+                tree.clone(),
+                input_hash,
+                CheckOutcome::Ran(execution.exit),
+                execution.tests.clone(),
+                Digest::of(&execution.output),
+            );
+            Ok(FinishedCommand {
+                execution,
+                evidence,
+                changed_files: worktree.changed_tracked_files().await?,
+            })
+        };
+        match self.worktrees.with_worktree(self.spec, run_check).await {
+            Ok(finished) => Ok(Ok(finished)),
+            Err(ScratchError::Setup(failure)) => {
+                let reason = format!("needs a setup that {}", failure.cause);
+                Ok(Err(CommandFailure::new(reason, &failure.output)))
+            }
+            Err(ScratchError::Aborted(abort)) => Err(abort),
+        }
+    }
+}
+
+impl FinishedCommand {
+    /// Describes a command that did not pass.
+    pub fn failure(&self) -> CommandFailure {
+        CommandFailure::new(self.evidence.summary(), &self.execution.output)
+    }
+}
