@@ -1,6 +1,7 @@
 //! The results of individual tests, as JUnit XML reports give them.
 
 mod comparison;
+mod json;
 mod names;
 mod parse;
 

@@ -6,7 +6,7 @@ use std::fmt;
 use quick_xml::Reader;
 use quick_xml::events::{BytesStart, Event};
 
-use super::{Test, TestResult, TestResults};
+use super::{Test, TestResult, TestResults, json};
 use crate::{RepoPath, text};
 
 /// The size limit for all the report files of one check together.
@@ -108,24 +108,22 @@ struct Case {
 impl Parser {
     fn read(&mut self, xml: &[u8]) -> Result<(), JunitError> {
         let (text, _, _) = encoding_rs::UTF_8.decode(xml);
+        self.suites = vec![Suite::default()];
+        if json::is_json_report(&text) {
+            return self.read_json(&text);
+        }
         let mut reader = Reader::from_str(&text);
         reader.config_mut().expand_empty_elements = true;
-        self.suites = vec![Suite::default()];
         self.has_one_record_per_test = false;
 
         let refuse = |cause| Err(JunitError::because(cause));
         let mut depth = 0_usize;
         let mut is_xml = false;
         loop {
+            self.check_size().map_err(JunitError::because)?;
             match reader.read_event()? {
                 Event::Start(_) if depth == MAX_DEPTH => {
                     return refuse("it is nested over 1,000 deep");
-                }
-                _ if self.record_count > MAX_TESTS => {
-                    return refuse("it has more than 2,000,000 tests");
-                }
-                _ if self.names_bytes > MAX_NAMES_BYTES => {
-                    return refuse("its tests' names come to over 256 MiB");
                 }
                 Event::Start(tag) => {
                     depth += 1;
@@ -145,6 +143,26 @@ impl Parser {
                 Event::Eof => return refuse("it ends in the middle"),
                 _ => {}
             }
+        }
+    }
+
+    fn read_json(&mut self, text: &str) -> Result<(), JunitError> {
+        self.has_one_record_per_test = true;
+        let mut add = |name, result| {
+            self.open_case(name, String::new(), result);
+            self.close_case();
+            self.check_size().map_err(str::to_owned)
+        };
+        json::read(text, &mut add).map_err(|cause| JunitError::because(&cause))
+    }
+
+    fn check_size(&self) -> Result<(), &'static str> {
+        if self.record_count > MAX_TESTS {
+            Err("it has more than 2,000,000 tests")
+        } else if self.names_bytes > MAX_NAMES_BYTES {
+            Err("its tests' names come to over 256 MiB")
+        } else {
+            Ok(())
         }
     }
 
