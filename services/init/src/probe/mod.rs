@@ -205,18 +205,19 @@ impl<'a> SetupProbe<'a> {
     }
 }
 
-/// Tries the check. If it cannot be used, tries each of its parts as a check of its own.
+/// Tries the check. If it cannot be used, tries each of its parts as a check of its own. The
+/// progress messages have `remark` after each check's name.
 async fn try_check_or_parts(
     runner: &CommandRunner<'_>,
     candidate: &CheckCandidate,
-    position: &str,
+    remark: &str,
 ) -> Result<Vec<TriedCheck>, Abort> {
     let mut tried: Vec<TriedCheck> = Vec::new();
     for candidate in [candidate].into_iter().chain(&candidate.parts) {
         let probe = CheckProbe {
             runner,
             candidate,
-            label: format!("check {}{position}", candidate.id),
+            label: format!("check {}{remark}", candidate.id),
         };
         tried.push(probe.run().await?);
         if tried[0].failure.is_none() {
@@ -226,7 +227,8 @@ async fn try_check_or_parts(
     Ok(tried)
 }
 
-/// If no test suite works, tries the commands of the CI files until one of them does.
+/// If no test suite works, tries the commands of the CI files until one of them does. They are not
+/// tried without their setup or their services, for which they might wait for minutes.
 async fn try_ci_commands(
     runner: &CommandRunner<'_>,
     scan: &ProjectScan,
@@ -234,13 +236,17 @@ async fn try_ci_commands(
 ) -> Result<(), Abort> {
     let no_files = ProjectFiles::default();
     let has_no_setup = results.setup.is_none() && !results.steps.is_empty();
+    if has_no_setup || !scan.ci.services.is_empty() {
+        return Ok(());
+    }
     for command in &scan.ci.commands {
-        if has_no_setup || results.working_test_checks() > 0 {
+        if results.working_test_checks() > 0 {
             break;
         }
         let candidate = CheckCandidate::tests("ci", &no_files.directory(""), &command.run);
-        let tried = try_check_or_parts(runner, &candidate, &format!(" from {}", command.file));
-        results.checks.extend(tried.await?);
+        let origin = format!(" from {}", command.file);
+        let tried = try_check_or_parts(runner, &candidate, &origin).await?;
+        results.checks.extend(tried);
     }
     Ok(())
 }

@@ -40,6 +40,13 @@ fn the_users_mirror_replaces_the_public_registry() {
     assert_uses_mirror(&yarn, "/home/.yarnrc", "registry \"URL\"");
     assert_uses_mirror(&yarn, "/home/.yarnrc.yml", "npmRegistryServer: 'URL'");
 
+    let settings = "<settings><mirrors><!-- <mirror><url>https://old.example</url></mirror> -->\
+        <mirror><url>https://other.example</url><mirrorOf>snapshots</mirrorOf></mirror>\
+        <mirror><mirrorOf>*</mirrorOf><url> URL </url></mirror></mirrors></settings>";
+    assert_uses_mirror(&["pom.xml"], "/home/.m2/settings.xml", settings);
+    let config = "---\nBUNDLE_MIRROR__HTTPS://RUBYGEMS__ORG/: \"URL\"\n";
+    assert_uses_mirror(&["Gemfile"], "/home/.bundle/config", config);
+
     let pip = ["setup.py"];
     assert_uses_mirror(
         &pip,
@@ -69,7 +76,10 @@ fn no_credential_is_copied_from_a_url() {
         "https://S3CRET/x@m.example/i/",
         "https://S3CRET#x@m.example/i/",
     ] {
-        let found = scan(&[("setup.py", "")], &[("PIP_INDEX_URL", url)]);
+        let found = scan(
+            &[("setup.py", ""), ("tests.py", "")],
+            &[("PIP_INDEX_URL", url)],
+        );
         let everything = format!("{found:?}").to_lowercase();
         assert!(!everything.contains("s3cret"), "{found:?}");
         assert_eq!(found.notes.len(), 1, "{url}");

@@ -33,7 +33,7 @@ pub(super) fn test_check(package: &Package) -> Option<CheckCandidate> {
     test_files(directory).find(|path| !excluded.iter().any(|other| is_inside(path, other)))?;
 
     let id = format!("{id_prefix}test");
-    if let Some(site) = django_directory(directory) {
+    if let Some(site) = django_directory(directory, &excluded) {
         let to_package = "../".repeat(site.path_from(directory).split_terminator('/').count());
         let command = format!("{to_package}{bin}/python manage.py test");
         return Some(CheckCandidate::tests(&id, &site, &command));
@@ -77,8 +77,9 @@ fn is_inside(path: &str, directory: &str) -> bool {
         .is_some_and(|rest| rest.starts_with('/'))
 }
 
-/// Returns the directory of Django's `manage.py`, unless the project uses pytest.
-fn django_directory<'a>(directory: &Directory<'a>) -> Option<Directory<'a>> {
+/// Returns the directory of Django's `manage.py`, unless the project uses pytest or that
+/// directory is inside one of the `excluded`.
+fn django_directory<'a>(directory: &Directory<'a>, excluded: &[&str]) -> Option<Directory<'a>> {
     if directory
         .descendants()
         .any(|(_, text)| text.contains("pytest"))
@@ -89,5 +90,8 @@ fn django_directory<'a>(directory: &Directory<'a>) -> Option<Directory<'a>> {
         return Some(*directory);
     }
     let below = directory.subdirectories_with(&["manage.py"]);
-    below.into_iter().find(|site| !site.has_any(&MANIFESTS))
+    below.into_iter().find(|site| {
+        let script = format!("{}/manage.py", site.path_from(directory));
+        !excluded.iter().any(|other| is_inside(&script, other))
+    })
 }

@@ -1,6 +1,9 @@
 //! The `init` command, on projects that need no network. The package managers and agent CLIs in
 //! `../bin` are scripts.
 
+mod ecosystems;
+mod findings;
+
 use std::fs;
 
 use serde_json::json;
@@ -35,11 +38,11 @@ fn with_programs(project: Project, programs: &[(&str, &str)]) -> Project {
     project.with_env("PATH", &path)
 }
 
-/// Makes a project whose `PATH` has only these programs and git, so that no real agent CLI can be
+/// Makes a project whose `PATH` has only these programs, git and sh, so that no real agent CLI can be
 /// found.
 fn with_only_programs(programs: &[(&str, &str)]) -> Project {
     let project = with_programs(Project::new(&[("value", "1")]), programs);
-    project.sh("ln -s $(command -v git) ../bin/git");
+    project.sh("ln -s $(command -v git) $(command -v sh) ../bin");
     let path = project.sibling_path("bin").display().to_string();
     project.with_env("PATH", &path)
 }
@@ -148,10 +151,7 @@ fn the_first_run_reuses_the_setup_that_init_tried() {
         "case $1 in install) cat /proc/sys/kernel/random/uuid > left ;; *) test -s left ;; esac";
     let project = with_programs(Project::new(&[NODE, ("value", "1")]), &[("npm", npm)]);
     let installs = || project.sh("find ../state -name left -exec cat {} + | sort -u");
-    project
-        .ropewalk(&["init"])
-        .exits(0)
-        .prints("ropewalk run --goal");
+    project.ropewalk(&["init"]).exits(0);
     let tried = installs();
     project.run(PLAN).exits(0);
     assert_eq!(installs(), tried);

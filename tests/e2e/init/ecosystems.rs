@@ -1,0 +1,157 @@
+//! `init` with real build tools and test runners, on projects that download nothing.
+
+use super::{OFFLINE, PLAN, active_settings, generated_config, with_programs};
+use crate::harness::{Project, can_run};
+
+/// Asserts that the generated file verifies a value of 2 and fails a value of 3.
+#[track_caller]
+fn assert_tells_good_from_bad(project: &Project) {
+    project.run(PLAN).exits(0);
+    let bad = PLAN.replace("echo 2", "echo 3");
+    project.run(&bad).exits(1).prints("check_failed");
+}
+
+/// Returns the numbers of tests that ran each time the last run executed a check's `only`.
+fn tests_run_by_only(project: &Project) -> Vec<String> {
+    let log = project.ropewalk(&["log", "--full"]).exits(0).stdout;
+    let counts = log.lines().filter_map(|line| line.split_once("with only "));
+    counts.map(|(_, count)| count.to_owned()).collect()
+}
+
+#[test]
+fn pytest_can_run_only_a_test_whose_name_looks_like_shell() {
+    if !can_run("/usr/bin/python3 -c 'import pytest, ensurepip'") {
+        return;
+    }
+    let tests = r#"
+import pytest
+@pytest.mark.parametrize("text", ["$(exit 1) ' \" a/b.py::c .* -k", *"abcdefghij"])
+def test_small(text):
+    assert len(text) == 1 or int(open("value").read()) < 3
+"#;
+    let project = Project::new(&[
+        (".gitignore", ".venv\n__pycache__\n"),
+        ("requirements.txt", ""),
+        ("tests/test_value.py", tests),
+        ("value", "1"),
+    ]);
+    // The virtual environment sees the machine's pytest, so pip has nothing to download.
+    let python = "exec /usr/bin/python3 \"$@\" --system-site-packages --without-pip";
+    let project = with_programs(project, &[("python3", python)]);
+    let found = project.ropewalk(&["init", "--json"]).exits(0).json();
+    assert_eq!(found["checks"][0]["tests_passed"], 11, "{found}");
+    assert!(found["checks"][0]["only"].is_string(), "{found}");
+    assert_tells_good_from_bad(&project);
+    assert!(tests_run_by_only(&project).contains(&"1 test".to_owned()));
+}
+
+#[test]
+fn a_go_suite_with_a_failing_test_stays_on_and_can_run_single_tests() {
+    if !can_run("go version") {
+        return;
+    }
+    let tests = r#"package value
+
+import (
+	"os"
+	"testing"
+)
+
+func TestBroken(t *testing.T) { t.Fail() }
+
+func TestSmall(t *testing.T) {
+	t.Run("$(exit) [a|", func(t *testing.T) {
+		if value, _ := os.ReadFile("value"); value[0] >= '3' {
+			t.Fatal("the value is too large")
+		}
+	})
+}
+"#;
+    let project = Project::new(&[
+        ("go.mod", "module example.com/value\n\ngo 1.19\n"),
+        ("value_test.go", tests),
+        ("_examples/broken/go.mod", "not a module"),
+        ("value", "1"),
+    ]);
+    project
+        .ropewalk(&["init"])
+        .exits(0)
+        .prints("may go on failing: example.com/value::TestBroken")
+        .prints("it can run single tests");
+    assert!(active_settings(&project).contains("format = \"go fmt ./...\""));
+    assert!(!generated_config(&project).contains("_examples"));
+    assert_tells_good_from_bad(&project);
+    project
+        .ropewalk(&["log", "--full"])
+        .prints(": the value is too large\n");
+    assert!(tests_run_by_only(&project).contains(&"2 tests".to_owned()));
+}
+
+#[test]
+fn a_cmake_project_is_configured_with_its_tests_and_checked_with_ctest() {
+    if !can_run("cmake --version && make --version") {
+        return;
+    }
+    let manifest = r#"
+cmake_minimum_required(VERSION 3.21)
+project(value NONE)
+option(VALUE_BUILD_TESTS "Build the tests" OFF)
+if(VALUE_BUILD_TESTS)
+  enable_testing()
+  add_test(NAME small COMMAND grep "[12]" ${CMAKE_SOURCE_DIR}/value)
+endif()
+"#;
+    let project = Project::new(&[("CMakeLists.txt", manifest), ("value", "1")]);
+    project.ropewalk(&["init"]).exits(0).prints("1 test passed");
+    assert_tells_good_from_bad(&project);
+}
+
+#[test]
+fn a_ruby_project_whose_bundle_cannot_be_installed_is_checked_with_the_machines_gems() {
+    if !can_run("bundle --version && rake --version") {
+        return;
+    }
+    let project = Project::new(&[
+        ("Gemfile", "gem 'missing', path: 'missing'"),
+        ("Rakefile", "task(:test) { ruby 'test/test_value.rb' }"),
+        ("test/test_value.rb", "exit File.read('value').to_i < 3"),
+        ("value", "1"),
+    ]);
+    project
+        .ropewalk(&["init"])
+        .exits(0)
+        .prints("off    setup of bundler");
+    assert_tells_good_from_bad(&project);
+}
+
+#[test]
+fn a_workspace_whose_root_script_runs_a_red_member_gets_a_report_from_every_member() {
+    if !can_run("npm --version && node --test-reporter=junit -e 0") {
+        return;
+    }
+    let member =
+        |name: &str| format!(r#"{{"name": "{name}", "scripts": {{"test": "node --test"}}}}"#);
+    let small = "require('node:test')('small', () => \
+                 require('assert')(require('fs').readFileSync('../value') < 3))";
+    let project = Project::new(&[
+        OFFLINE,
+        (".gitignore", "node_modules\n"),
+        (
+            "package.json",
+            r#"{"workspaces": ["a", "b"], "scripts": {"test": "npm test --workspaces"}}"#,
+        ),
+        ("a/package.json", &member("a")),
+        (
+            "a/a.test.js",
+            "require('node:test')('broken', () => { throw 1 })",
+        ),
+        ("b/package.json", &member("b")),
+        ("b/b.test.js", small),
+        ("value", "1"),
+    ]);
+    project
+        .ropewalk(&["init"])
+        .exits(0)
+        .prints("may go on failing: broken");
+    assert_tells_good_from_bad(&project);
+}
