@@ -38,7 +38,8 @@ fn the_test_command_of_ci_becomes_the_check_of_a_project_that_init_does_not_know
         .ropewalk(&["init"])
         .exits(0)
         .prints("knows no commands for mix.exs");
-    let (all, active) = (generated_config(&project), active_settings(&project));
+    let all = generated_config(&project);
+    let active = active_settings(&project);
     assert!(
         active.contains("[checks.ci]\nrun = \"sh run-tests.sh\""),
         "{all}"

@@ -38,8 +38,8 @@ fn with_programs(project: Project, programs: &[(&str, &str)]) -> Project {
     project.with_env("PATH", &path)
 }
 
-/// Makes a project whose `PATH` has only these programs, git and sh, so that no real agent CLI can be
-/// found.
+/// Makes a project whose `PATH` has only these programs, git and sh, so that no real agent CLI can
+/// be found.
 fn with_only_programs(programs: &[(&str, &str)]) -> Project {
     let project = with_programs(Project::new(&[("value", "1")]), programs);
     project.sh("ln -s $(command -v git) $(command -v sh) ../bin");

@@ -52,7 +52,6 @@ pub(crate) fn projects_in(directory: &Directory, machine: &dyn Machine) -> Vec<P
 /// No character of a name can therefore act as an operator, in the expression or in a shell. The
 /// `sed` commands in `shorten` first cut off what the runner does not match against.
 fn set_names_pattern(shorten: &str) -> String {
-    format!(
-        r#"names=$(LC_ALL=C sed -E '{shorten}; s/[^A-Za-z0-9_]+/\\W*/g' "$ROPEWALK_TESTS" | paste -sd '|' -)"#
-    )
+    let script = format!(r"{shorten}; s/[^A-Za-z0-9_]+/\\W*/g");
+    format!(r#"names=$(LC_ALL=C sed -E '{script}' "$ROPEWALK_TESTS" | paste -sd '|' -)"#)
 }

@@ -80,10 +80,10 @@ impl CheckProbe<'_> {
     ) -> Result<(TriedCheck, Option<TestResults>), Abort> {
         let mut tried = TriedCheck::new(self.candidate, command, None);
         let label = format!("{}{remark}", self.label);
-        let finished = match self.runner.run(&label, &as_check(command)?, None).await? {
+        let finished = match self.runner.run(&label, &as_check(command)?, None).await {
             Ok(finished) => finished,
-            Err(failure) => {
-                tried.failure = Some(failure);
+            Err(not_run) => {
+                tried.failure = Some(not_run.into_failure()?);
                 return Ok((tried, None));
             }
         };
@@ -127,9 +127,9 @@ impl CheckProbe<'_> {
 
         let label = format!("{} on only a few tests", self.label);
         let check = as_check(&tried.command)?;
-        let finished = match self.runner.run(&label, &check, Some(&names)).await? {
+        let finished = match self.runner.run(&label, &check, Some(&names)).await {
             Ok(finished) => finished,
-            Err(failure) => return Ok(Some(failure)),
+            Err(not_run) => return not_run.into_failure().map(Some),
         };
         let Some(results) = &finished.execution.results else {
             return Ok(Some(finished.failure()));

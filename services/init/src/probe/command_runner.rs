@@ -23,15 +23,22 @@ pub(super) struct FinishedCommand {
     pub changed_files: Vec<RepoPath>,
 }
 
+/// Why a command has no result.
+pub(super) enum NotRun {
+    /// Its setup or its image does not work, which is a finding like any other.
+    Unusable(CommandFailure),
+    /// The probe was stopped, or an error occurred.
+    Aborted(Abort),
+}
+
 impl CommandRunner<'_> {
-    /// Runs the check's `run`, or its `only` if `tests` is given. The inner error says that setup
-    /// failed, so that the command did not start.
+    /// Runs the check's `run`, or its `only` if `tests` is given.
     pub async fn run(
         &self,
         label: &str,
         check: &Check,
         tests: Option<&[String]>,
-    ) -> Result<Result<FinishedCommand, CommandFailure>, Abort> {
+    ) -> Result<FinishedCommand, NotRun> {
         (self.worktrees.on_step)(label);
         let run_check = async |worktrees: &Worktrees, worktree: &Worktree| {
             let executor = CheckExecutor {
@@ -64,12 +71,15 @@ impl CommandRunner<'_> {
             })
         };
         match self.worktrees.with_worktree(self.spec, run_check).await {
-            Ok(finished) => Ok(Ok(finished)),
+            Ok(finished) => Ok(finished),
             Err(ScratchError::Setup(failure)) => {
                 let reason = format!("needs a setup that {}", failure.cause);
-                Ok(Err(CommandFailure::new(reason, &failure.output)))
+                Err(NotRun::Unusable(CommandFailure::new(
+                    reason,
+                    &failure.output,
+                )))
             }
-            Err(ScratchError::Aborted(abort)) => Err(abort),
+            Err(ScratchError::Aborted(abort)) => Err(NotRun::Aborted(abort)),
         }
     }
 }
@@ -78,5 +88,15 @@ impl FinishedCommand {
     /// Describes a command that did not pass.
     pub fn failure(&self) -> CommandFailure {
         CommandFailure::new(self.evidence.summary(), &self.execution.output)
+    }
+}
+
+impl NotRun {
+    /// Returns the failure to report, or the reason to end the probe.
+    pub fn into_failure(self) -> Result<CommandFailure, Abort> {
+        match self {
+            Self::Unusable(failure) => Ok(failure),
+            Self::Aborted(abort) => Err(abort),
+        }
     }
 }

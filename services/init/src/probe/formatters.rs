@@ -16,8 +16,8 @@ pub(super) async fn try_formatter(
         ..Check::default()
     };
     let label = format!("formatter {command}");
-    let failure = match runner.run(&label, &check, None).await? {
-        Err(failure) => Some(failure),
+    let failure = match runner.run(&label, &check, None).await {
+        Err(not_run) => Some(not_run.into_failure()?),
         Ok(ran) if !ran.changed_files.is_empty() => {
             let files = text::list(&ran.changed_files, 3);
             let reason = format!("would rewrite files that are already committed: {files}");

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use ropewalk_actors::{Abort, ScratchWorktrees};
 use ropewalk_topology::{Check, Exit, ImageReference, WorktreeSpec};
 
-use super::command_runner::CommandRunner;
+use super::command_runner::{CommandRunner, NotRun};
 use super::results::CommandFailure;
 use crate::machine::Machine;
 
@@ -18,12 +18,12 @@ pub(super) struct ImageMachine<'a> {
 }
 
 impl<'a> ImageMachine<'a> {
-    /// Runs a command in the image. The inner error says why the image cannot be used.
+    /// Pulls the image, and lists its programs by running a command in it.
     pub async fn inspect(
         worktrees: &ScratchWorktrees<'_>,
         image: &ImageReference,
         host: &'a dyn Machine,
-    ) -> Result<Result<Self, CommandFailure>, Abort> {
+    ) -> Result<Self, NotRun> {
         let spec = &WorktreeSpec {
             image: Some(image.clone()),
             ..WorktreeSpec::default()
@@ -34,18 +34,17 @@ impl<'a> ImageMachine<'a> {
         };
         let runner = CommandRunner { worktrees, spec };
         match runner.run(&format!("image {image}"), &check, None).await {
-            Ok(Ok(finished)) if finished.execution.exit == Exit::SUCCESS => {
+            Ok(finished) if finished.execution.exit == Exit::SUCCESS => {
                 let listing = String::from_utf8_lossy(&finished.execution.output);
                 let programs = listing.lines().map(str::to_owned).collect();
-                Ok(Ok(Self { programs, host }))
+                Ok(Self { programs, host })
             }
-            Ok(Ok(finished)) => Ok(Err(finished.failure())),
-            Ok(Err(failure)) => Ok(Err(failure)),
-            Err(Abort::Error(error)) => {
+            Ok(finished) => Err(NotRun::Unusable(finished.failure())),
+            Err(NotRun::Aborted(Abort::Error(error))) => {
                 let reason = format!("cannot be used here: {error}");
-                Ok(Err(CommandFailure::new(reason, b"")))
+                Err(NotRun::Unusable(CommandFailure::new(reason, b"")))
             }
-            Err(Abort::Stopped) => Err(Abort::Stopped),
+            Err(not_run) => Err(not_run),
         }
     }
 }

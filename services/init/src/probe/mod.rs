@@ -84,10 +84,12 @@ impl<'a> SetupProbe<'a> {
         let Some(name) = scan.image.clone() else {
             return self.try_all(scan, None).await;
         };
-        let (results, failure) = match ImageMachine::inspect(&self.worktrees, &name, machine)
-            .await?
-        {
-            Err(failure) => (self.try_all(scan, None).await?, Some(failure)),
+        let inspected = ImageMachine::inspect(&self.worktrees, &name, machine).await;
+        let (results, failure) = match inspected {
+            Err(not_run) => {
+                let failure = not_run.into_failure()?;
+                (self.try_all(scan, None).await?, Some(failure))
+            }
             Ok(image_machine) => {
                 let image_scan = ProjectScan::of(files, &image_machine);
                 let in_image = self.try_all(&image_scan, Some(&name)).await?;

@@ -65,7 +65,8 @@ pub(super) fn npmrc(text: &str) -> Vec<RegistryEntry> {
 pub(super) fn maven_settings(text: &str) -> Vec<RegistryEntry> {
     let mut entries = Vec::new();
     let mut reader = quick_xml::Reader::from_str(text);
-    let (mut url, mut mirror_of) = (String::new(), String::new());
+    let mut url = String::new();
+    let mut mirror_of = String::new();
     loop {
         match reader.read_event() {
             Ok(Event::Start(tag)) if matches!(tag.name().as_ref(), "url" | "mirrorOf") => {

@@ -7,7 +7,9 @@ use crate::detect::{JSON_REPORT, JUNIT_REPORT, set_names_pattern};
 
 /// Sets `$files` to the test files that `$ROPEWALK_TESTS` names. Vitest and Jest accept any part of
 /// a path, so only the end of each path is kept that has no special character.
-const SET_FILES: &str = r#"files=$(LC_ALL=C sed -E 's/::.*//; s,.*[^A-Za-z0-9_./-],,; s,^[-./]+,,' "$ROPEWALK_TESTS" | sort -u)"#;
+const SET_FILES: &str = "\
+    files=$(LC_ALL=C sed -E 's/::.*//; s,.*[^A-Za-z0-9_./-],,; s,^[-./]+,,' \"$ROPEWALK_TESTS\" | \
+    sort -u)";
 
 /// A program that runs JavaScript tests.
 #[derive(Clone, Copy, PartialEq, Eq)]
