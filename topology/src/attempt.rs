@@ -23,7 +23,7 @@ pub enum AgentOutcome {
     Failed(Exit),
     /// The agent ended without a result, for the given reason.
     NoResult(String),
-    /// The built-in agent gave up, or one of its termination rules stopped it.
+    /// The built-in agent gave up, or a termination rule stopped the agent.
     Stopped(Termination),
     /// The built-in agent stopped to ask the user a question.
     Asked(Question),

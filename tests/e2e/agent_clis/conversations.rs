@@ -167,7 +167,8 @@ fn a_reviser_continues_the_chosen_candidates_conversation_and_a_reviewer_gets_no
     let project = with_sessions(
         r#"if [ "$ROPEWALK_ROLE" = reviewer ]; then
             [ $(cat ~/.claude/projects/*/* | grep -c '^Your brief:$') = 1 ] || exit 1
-            printf '%s\n' '{"type":"assistant","message":{"content":[{"type":"text","text":"Add b.\nVERDICT: reject"}]}}'
+            text='{"type":"text","text":"Add b.\nVERDICT: reject"}'
+            printf '{"type":"assistant","message":{"content":[%s]}}\n' "$text"
         elif [ -e a ]; then
             cat ~/.claude/projects/*/* > b
         else

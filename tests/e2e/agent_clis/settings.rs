@@ -44,10 +44,12 @@ fn args_and_hooks_are_grants_that_only_a_preset_takes() {
 fn only_the_hooks_are_taken_from_the_settings_and_a_judge_gets_none() {
     let hooks = json!({"Stop": [{"hooks": [{"type": "command", "command": "./lint"}]}]});
     let settings = json!({"env": {"HTTP_PROXY": "http://proxy.invalid"}, "hooks": hooks});
+    let verdict = json!({"type": "text", "text": "VERDICT: accept"});
+    let message = json!({"type": "assistant", "message": {"content": [verdict]}});
     let project = with_fake_claude(&format!(
         r#"cp ~/.claude/settings.json a
         [ "$ROPEWALK_ROLE" != judge ] || ! grep lint a || exit 1
-        echo '{{"type":"assistant","message":{{"content":[{{"type":"text","text":"VERDICT: accept"}}]}}}}'
+        echo '{message}'
         {RESULT}"#
     ));
     project.commit(&[

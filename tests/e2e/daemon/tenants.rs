@@ -10,7 +10,8 @@ use crate::harness::{Daemon, OPERATOR_TOKEN, Project, RecordingServer, Response}
 const POLICY: &str = r#"
 [tenants.web]
 repositories = ["{root}"]
-agents = ["command"]
+agents = ["command", "codex"]
+args = ["--allowed"]
 forbid = ["deploy"]
 env = ["CI"]
 
@@ -106,6 +107,14 @@ fn a_tenant_cannot_ask_for_more_than_the_policy_allows() {
         ("worktree.setup = 'true'".to_owned(), "setups"),
         ("worktree.carry = ['.env']".to_owned(), "carry"),
         ("agents.a.preset = 'claude'".to_owned(), "agents"),
+        (
+            "agents.a = { preset = 'codex', args = ['--allowed', '--other'] }".to_owned(),
+            "args",
+        ),
+        (
+            "agents.a = { preset = 'codex', args = ['--allowed'], hooks = true }".to_owned(),
+            "hooks",
+        ),
         (
             through_gateway(format!("base_url = 'http://{}'", daemon.address)),
             "base_urls",

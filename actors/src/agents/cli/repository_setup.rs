@@ -21,7 +21,8 @@ impl CliAgent<'_> {
         invocation: &AgentInvocation<'_>,
     ) -> Result<RepositorySetup, Error> {
         let AgentInvocation { context, role, .. } = invocation;
-        let (cli, commit) = (self.cli, context.base.commit.clone());
+        let cli = self.cli;
+        let commit = context.base.commit.clone();
         // A hook may run a script that a worker has edited, and could then tell the agent that
         // judges the work what to say.
         let judges_work = matches!(role, Role::Reviewer(_) | Role::Judge | Role::Manager);

@@ -112,6 +112,8 @@ impl AgentCli for GeminiCli {
             // These come with Gemini CLI, which lists them in an order that differs between
             // launches. That would make the cache miss too.
             "skills": {"disabled": ["antigravity-support", "skill-creator"]},
+            // Its own stop for a loop looks like a success. Ropewalk's stop names the cause.
+            "model": {"disableLoopDetection": true},
             "hooks": setup.hooks,
             "tools": {"exclude": ["google_web_search", "web_fetch"]},
         });
@@ -145,7 +147,7 @@ impl AgentCli for GeminiCli {
         launch.end_with(&format!(r#"--session-file "$HOME/{RESUMED_SESSION}""#));
         if let Some((_, content)) = session.files.last() {
             // When Gemini CLI is stopped, it appends a record that takes back its whole turn, with
-            // the prompt. Such records start with `$`, and those after the last message are dropped.
+            // the prompt. Such records start with `$`. Those after the last message are dropped.
             let mut lines: Vec<_> = content.split_inclusive(|&byte| byte == b'\n').collect();
             while lines.pop_if(|line| line.starts_with(br#"{"$"#)).is_some() {}
             launch.home_file(RESUMED_SESSION, lines.concat());
