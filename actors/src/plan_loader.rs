@@ -62,8 +62,8 @@ impl<'a> PlanLoader<'a> {
     }
 
     /// Stores a settings file as a bundle, together with the lessons that are approved at the
-    /// moment. It refuses a file that is not valid on top of the project's defaults. Each image that
-    /// the file names is pinned to its digest.
+    /// moment. It refuses a file that is not valid on top of the project's defaults. Each image
+    /// that the file names is pinned to its digest.
     pub async fn add_bundle(&self, file: &Path) -> Result<BundleId, Error> {
         let names = self.releases().repository_keys()?;
         let is_this_repository =

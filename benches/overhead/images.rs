@@ -26,5 +26,8 @@ pub fn warm_start() {
     time_round(0);
     let rounds = Vec::from_iter((1..=ROUNDS).map(time_round));
     measure::compare(["in an image", "on the host"], &rounds);
-    measure::print_ms("added by the image", rounds.iter().map(|[image, host]| image - host));
+    measure::print_ms(
+        "added by the image",
+        rounds.iter().map(|[image, host]| image - host),
+    );
 }

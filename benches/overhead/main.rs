@@ -15,6 +15,7 @@
 mod commands;
 mod daemon;
 mod gateway;
+mod images;
 mod measure;
 mod merge_gate;
 mod plans;
@@ -29,7 +30,7 @@ use clap::Parser;
 use crate::plans::Shape;
 use crate::runs::CacheState;
 
-const CASES: [(&str, fn()); 19] = [
+const CASES: [(&str, fn()); 20] = [
     ("cold-200", || runs::versus_script(200, CacheState::Cold)),
     ("cold-4000", || runs::versus_script(4_000, CacheState::Cold)),
     ("script-warm-40000", || {
@@ -50,6 +51,7 @@ const CASES: [(&str, fn()); 19] = [
     ("admission", commands::plan_validation),
     ("everyday", commands::everyday),
     ("large-repository", commands::large_repository),
+    ("image", images::warm_start),
     ("gateway", gateway::call_latency),
     ("talkative-agents", watching::talkative_agents),
     ("daemon", daemon::measure_all),

@@ -101,7 +101,8 @@ impl ImageCache {
             .bucket(Digest::of_parts(["image", image.name()]), &self.stop)
     }
 
-    /// The bucket stays locked during a pull, so that other runs wait for it instead of repeating it.
+    /// The bucket stays locked during a pull, so that other runs wait for it instead of repeating
+    /// it.
     fn find_or_pull(&self, image: &ImageReference) -> Result<CachedImage> {
         let digest = self.digest_of(image)?;
         let bucket = self.bucket(image)?;

@@ -41,7 +41,8 @@ const NO_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
 /// How long a service may take to become ready after its `run` command has exited with 0.
 const DAEMON_TIMEOUT: Duration = Duration::from_secs(10);
 /// PostgreSQL, like other servers, opens its port a moment before it answers. So a service without
-/// a `ready` command also has to be silent for this long, or to have listened for ten times as long.
+/// a `ready` command also has to be silent for this long, or to have listened for ten times as
+/// long.
 const SILENCE: Duration = Duration::from_millis(150);
 const SHORTEST_POLL: Duration = Duration::from_millis(10);
 const LONGEST_POLL: Duration = Duration::from_millis(250);

@@ -288,7 +288,8 @@ impl Worktree {
         *sandbox = change(sandbox.clone());
     }
 
-    /// Marks the worktree as worthless to a resumed run, so that it is not kept if this process dies.
+    /// Marks the worktree as worthless to a resumed run, so that it is not kept if this process
+    /// dies.
     pub(crate) fn never_reopen(&self) {
         WorktreeRecord::invalidate(&self.0.work_dirs.own_dir);
     }

@@ -1,4 +1,5 @@
-//! Starts the services of a check or of an agent, and halts the run if an agent cannot have its own.
+//! Starts the services of a check or of an agent, and halts the run if an agent cannot have its
+//! own.
 
 use ropewalk_topology::{Agent, CommitId, Role, Service};
 use ropewalk_worktrees::{RunningServices, ServiceFailure, Worktree, WorktreeError};

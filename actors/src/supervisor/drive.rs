@@ -114,7 +114,8 @@ impl Supervisor {
             Err(cause @ Error::Refused { .. }) if is_cancelled => {
                 return end_cancelled_run(&journal, isolation, &cause).await;
             }
-            // The user has interrupted the pull of an image. The run is stored, so that it can resume.
+            // The user has interrupted the pull of an image. The run is stored, so that it can
+            // resume.
             Err(_) if interrupt.is_cancelled() => {
                 journal.sync().await?;
                 return Ok(journal.read(Run::clone));

@@ -57,7 +57,7 @@ impl ImageError {
             Self::NotFound(_) => "check the image's name and tag",
             Self::Unavailable(_) => "check the registry's name and the network, and try again",
             Self::Unreadable { .. } => {
-                "name a folder with an OCI image layout, such as `skopeo copy IMAGE oci:FOLDER` writes"
+                "name a folder with an OCI image layout, such as `skopeo copy` writes"
             }
             Self::DigestMismatch(_) => {
                 "the image is damaged or was tampered with; push or copy it again"

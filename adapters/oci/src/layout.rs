@@ -60,7 +60,8 @@ impl Layout {
             || {
                 let tags = text::list(usable.iter().filter_map(|entry| entry.tag()), 20);
                 Err(ImageError::Invalid(format!(
-                    "it has no image with the tag {wanted:?}; `oci:FOLDER:TAG` can choose among: {tags}"
+                    "it has no image with the tag {wanted:?}; `oci:FOLDER:TAG` can choose \
+                     among: {tags}"
                 )))
             },
             Descriptor::digest,

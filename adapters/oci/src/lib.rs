@@ -4,7 +4,8 @@
 //! Nothing in an image is trusted. Every manifest and layer is checked against its digest before it
 //! is read, and no layer can touch a file outside the directory.
 //!
-//! All functions block. Those that use a registry must be called on one of tokio's blocking threads.
+//! All functions block. Those that use a registry must be called on one of tokio's blocking
+//! threads.
 
 mod compression;
 mod documents;

@@ -16,7 +16,8 @@ pub enum SandboxError {
     OverlayUnsupported(Isolation),
     /// An image was asked for in a tier that cannot change a command's root.
     #[error(
-        "an image needs the namespaces tier, and the isolation in use is {0}: only user namespaces can give a command another root file system"
+        "an image needs the namespaces tier, and the isolation in use is {0}: only user \
+         namespaces can give a command another root file system"
     )]
     ImageUnsupported(Isolation),
     /// A system call failed, in this process or in the helper.

@@ -1,7 +1,8 @@
 //! Runs commands in an unpacked image's file system instead of the host's.
 //!
 //! The image is the lowest layer of an overlay, so a command can write anywhere without changing
-//! it. As with a toolchain, setup's writes are kept in its home, and those of other commands are not.
+//! it. As with a toolchain, setup's writes are kept in its home, and those of other commands are
+//! not.
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;

@@ -165,3 +165,20 @@ print(json.dumps({"type": "result", "subtype": "success", "is_error": False, "re
     "#;
     assert_eq!(marker_seen(&project, plan), "first");
 }
+
+#[test]
+fn an_acp_agent_that_the_image_lacks_comes_from_the_host() {
+    let Some(project) = project_with_programs("bash").filter(|_| can_run("python3 -V")) else {
+        return;
+    };
+    project.commit(&[("agent.py", include_str!("../acp/scripted_agent.py"))]);
+    pack(&project, "first");
+    let plan = r#"
+        goal = "Work in an image"
+        worktree.image = "oci:../image"
+        agents.coder.acp = """python3 agent.py "write('a', open('/etc/marker').read())" """
+        checks.any.run = "true"
+        packages = [{ id = "one", task = "Copy the marker", writes = ["a"], agent = "coder" }]
+    "#;
+    assert_eq!(marker_seen(&project, plan), "first");
+}

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::Spanned;
@@ -172,10 +172,10 @@ impl SettingsLayer {
 }
 
 impl Plan {
-    /// Returns the image of the worktrees and those of the services.
+    /// Returns the image of the worktrees and those of the services, each only once.
     pub fn images(&self) -> impl Iterator<Item = &ImageReference> {
         let of_services = self.services.values().flat_map(|service| &service.image);
-        self.worktree.image.iter().chain(of_services)
+        IndexSet::<_>::from_iter(self.worktree.image.iter().chain(of_services)).into_iter()
     }
 
     /// Replaces every reference to the image `from` with `to`.

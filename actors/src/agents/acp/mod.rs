@@ -154,10 +154,10 @@ impl AcpAgent<'_> {
     }
 }
 
-/// If the worktree's image lacks the program that `command` starts with, this adds the host's to the
-/// image, and returns a command that starts it there.
+/// If the worktree's image lacks the program that `command` starts with, this adds the host's to
+/// the image, and returns a command that starts it there.
 async fn command_in_image(command: &str, worktree: &Worktree) -> Option<String> {
-    let command = command.trim_start();
+    let command = command.trim_start().trim_start_matches("exec ");
     let name = command
         .split_whitespace()
         .next()
@@ -166,5 +166,5 @@ async fn command_in_image(command: &str, worktree: &Worktree) -> Option<String> 
     let reads = vec![installation_of(&program).to_owned()];
     let words = worktree.add_host_program(vec![program], reads).await?;
     let quoted = shlex::try_join(words.iter().filter_map(|word| word.to_str())).ok()?;
-    Some(quoted + &command[name.len()..])
+    Some(command.replacen(name, &quoted, 1))
 }

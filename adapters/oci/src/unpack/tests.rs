@@ -191,7 +191,11 @@ fn a_layer_that_ends_inside_a_file_is_refused() {
 }
 
 proptest! {
-    #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(Config {
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Config::default()
+    })]
 
     /// `OUTSIDE` stands for the absolute path of that directory.
     #[test]
