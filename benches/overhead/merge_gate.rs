@@ -1,7 +1,7 @@
 //! Measures how long a run waits for its checks, in lengths of the test suite.
 //!
 //! There are 32 packages that take no time, and a suite of 32 tests that only sleeps. A culprit
-//! breaks one test on its first attempt, and mends it on its second.
+//! breaks one test on its first attempt, and fixes it on its second.
 
 use crate::measure;
 use crate::project::{Project, file_path};
@@ -57,7 +57,7 @@ fn plan(check_keys: &str, culprits: &[usize], jobs: u32) -> String {
     for index in 0..PACKAGES {
         let path = file_path(index);
         let word = if culprits.contains(&index) {
-            "$([ $ROPEWALK_ATTEMPT = 1 ] && echo bad || echo mended)"
+            "$([ $ROPEWALK_ATTEMPT = 1 ] && echo bad || echo fixed)"
         } else {
             "better"
         };

@@ -116,7 +116,8 @@ impl CheckRunner<'_> {
 
 /// The run has to be in the store already.
 async fn record_key(journal: &Journal, check: &CheckId) -> Result<String, Error> {
-    let (store, run) = (journal.store(), journal.claim().run());
+    let store = journal.store();
+    let run = journal.claim().run();
     let tenant = store.entry(run).await?.job.map(|job| job.tenant);
     let repository = store.repository_of(run).await?;
     let key = Digest::of_parts([

@@ -76,7 +76,8 @@ impl Case {
         }
         for (index, need) in self.needs.iter().enumerate() {
             let needs = Vec::from_iter(need.map(|need| format!("p{need}")));
-            let (id, keys) = (format!("p{index}"), format!("needs = {needs:?}"));
+            let id = format!("p{index}");
+            let keys = format!("needs = {needs:?}");
             _ = write!(plan, "{}", package(&id, &format!("{id}=edit"), &keys));
         }
         let mut simulator = simulate(&plan);
@@ -98,7 +99,8 @@ impl Case {
         let mut suspects = Vec::from_iter(0..self.needs.len());
         let mut culprits = BTreeSet::new();
         while is_red(&suspects) {
-            let (mut green, mut red) = (0, suspects.len());
+            let mut green = 0;
+            let mut red = suspects.len();
             while red - green > 1 {
                 let middle = green.midpoint(red);
                 if is_red(&suspects[..middle]) {
@@ -129,7 +131,7 @@ fn blamed(outcome: &GateOutcome) -> BTreeSet<usize> {
 }
 
 /// Generates cases in which tests are broken by one, two or three packages together. With `cures`,
-/// a package can also mend a test, so that adding a package can turn a red tree green.
+/// a package can also fix a test, so that adding a package can turn a red tree green.
 fn cases(max_packages: usize, cures: bool) -> impl Strategy<Value = Case> {
     let needs = prop::sample::select(&[0, 0, 20, 90][..]).prop_flat_map(move |percent| {
         let need = (0..100, any::<Index>());

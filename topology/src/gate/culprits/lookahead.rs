@@ -74,7 +74,9 @@ impl<'a, B: GateEffects> Lookahead<'a, B> {
         self.running
             .retain(|(request, _)| wanted.shift_remove(request));
         for request in wanted {
-            let (gate, probe, (packages, sample)) = (self.gate, self.probe, request.clone());
+            let gate = self.gate;
+            let probe = self.probe;
+            let (packages, sample) = request.clone();
             let future = async move { gate.probe(probe, &packages, sample).await };
             self.running.push((request.clone(), future.boxed()));
         }
