@@ -82,8 +82,8 @@ impl CheckRunner<'_> {
         Ok(Some(baseline.compare(current)))
     }
 
-    /// Returns whether a check is red because of something that the sandbox refused it. This may run
-    /// the check at the base. A failure there stays red, because it blames nobody.
+    /// Returns whether a check is red because of something that the sandbox refused it. This may
+    /// run the check at the base. A failure there stays red, because it blames nobody.
     pub(super) async fn has_failed_on_refusal(&self, evidence: &Evidence) -> Result<bool, Abort> {
         let base = &self.context.base;
         if evidence.refused.is_empty()

@@ -63,8 +63,8 @@ pub struct SandboxCommand {
     pub is_blamed_for_full_disk: bool,
     /// Whether to record what the command uses. See [`CommandResult::trace`].
     pub is_traced: bool,
-    /// Whether the Landlock tier traces the command to redirect paths such as `/tmp`, and ports that
-    /// are in use. A debugger works only without that.
+    /// Whether the Landlock tier traces the command to redirect paths such as `/tmp`, and ports
+    /// that are in use. A debugger works only without that.
     pub has_redirects: bool,
 }
 

@@ -25,7 +25,8 @@ pub fn has_scopes() -> bool {
     sys::landlock_version().is_ok_and(|version| version >= SCOPES_VERSION)
 }
 
-/// Builds the rules of one command. The command may open its `terminal` again, as `/dev/stderr` does.
+/// Builds the rules of one command. The command may open its `terminal` again, as `/dev/stderr`
+/// does.
 pub fn ruleset(rules: &LandlockRules, terminal: Option<OwnedFd>) -> io::Result<RulesetCreated> {
     if !sys::landlock_version().is_ok_and(|version| version >= OLDEST_VERSION) {
         return Err(io::Error::other(

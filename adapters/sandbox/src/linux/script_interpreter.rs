@@ -46,8 +46,8 @@ impl InterpreterLine {
         Path::new(OsStr::from_bytes(&self.0[0]))
     }
 
-    /// Returns the interpreter's `argv`, as it has to be stored at `address` in the thread's memory.
-    /// `call` has the arguments of the thread's `execve`.
+    /// Returns the interpreter's `argv`, as it has to be stored at `address` in the thread's
+    /// memory. `call` has the arguments of the thread's `execve`.
     pub fn argv(&self, thread: Pid, call: &[u64; 6], address: u64) -> io::Result<Vec<u8>> {
         let [script, old_argv, ..] = *call;
         let mut passed_on = vec![script];

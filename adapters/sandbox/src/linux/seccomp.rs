@@ -69,8 +69,8 @@ pub fn for_broker_in_namespaces(network: Network, is_traced: bool) -> Option<Vec
     (!calls.is_empty()).then(|| filter.finish())
 }
 
-/// The filter that keeps a command on its CPUs. A request for other CPUs succeeds and has no effect,
-/// because some programs cannot handle an error there.
+/// The filter that keeps a command on its CPUs. A request for other CPUs succeeds and has no
+/// effect, because some programs cannot handle an error there.
 pub fn for_cpu_limit() -> Vec<sock_filter> {
     let mut filter = Filter::for_known_calls(X32_BIT, ALLOW);
     filter.always(&[libc::SYS_sched_setaffinity], fail(0));

@@ -196,7 +196,8 @@ impl SuspendedCall {
         }
     }
 
-    /// Connects the caller's socket to `address`, which it has asked for and the broker has checked.
+    /// Connects the caller's socket to `address`, which it has asked for and the broker has
+    /// checked.
     pub fn connect(&self, address: &impl SocketAddrArg) -> Result<Reply, Errno> {
         match self.copy_socket()? {
             Some(socket) => rustix::net::connect(socket, address).map(|()| Reply::DONE),

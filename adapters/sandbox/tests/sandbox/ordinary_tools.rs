@@ -177,8 +177,8 @@ with contextlib.suppress(OSError):
     }
 }
 
-/// Starts a mock of the user's own proxy, which plays a web server for `granted.test:80` and refuses
-/// any other request. Returns its URL.
+/// Starts a mock of the user's own proxy, which plays a web server for `granted.test:80` and
+/// refuses any other request. Returns its URL.
 fn mock_upstream_proxy() -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
