@@ -45,3 +45,4 @@ mod telemetry;
 mod test_suites;
 mod topologies;
 mod viewer;
+mod watching;
