@@ -6,7 +6,7 @@ use clap::{Args, ValueEnum};
 use ropewalk_actors::{ChosenBase, Error};
 use ropewalk_experiment::ExistingExperimentAction;
 use ropewalk_git::{CommitTime, Repository};
-use ropewalk_runs::{RunService, ServiceError};
+use ropewalk_runs::{PullRequestOptions, RunService, ServiceError};
 use ropewalk_topology::{Isolation, RunId, Tenant, Usd};
 
 /// This is more than any text that is accepted, so a longer one is refused and not cut.
@@ -60,6 +60,36 @@ impl RunAndText {
 async fn names_a_run(service: &dyn RunService, word: &str) -> bool {
     let is_like_an_id = word.len() >= 4 && word.bytes().all(|byte| byte.is_ascii_hexdigit());
     is_like_an_id && service.find(Some(word)).await.is_ok()
+}
+
+/// Says where a pull request goes.
+#[derive(Debug, Clone, Args)]
+pub struct PullRequestArgs {
+    /// Open the pull request as a draft
+    #[arg(long)]
+    draft: bool,
+    /// The branch that the pull request is for. Default: the current branch if the remote has the
+    /// base on it, or else the remote's default branch
+    #[arg(long, value_name = "BRANCH")]
+    into: Option<String>,
+    /// The remote that gets the pull request. Default: upstream, or else origin
+    #[arg(long, value_name = "NAME")]
+    remote: Option<String>,
+    /// The remote that the branch is pushed to. Default: the one that `--remote` names, or else
+    /// origin
+    #[arg(long, value_name = "NAME")]
+    fork: Option<String>,
+}
+
+impl From<PullRequestArgs> for PullRequestOptions {
+    fn from(args: PullRequestArgs) -> Self {
+        Self {
+            draft: args.draft,
+            into: args.into,
+            remote: args.remote,
+            fork: args.fork,
+        }
+    }
 }
 
 /// Chooses the commit that a new run starts from.

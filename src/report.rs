@@ -4,8 +4,9 @@
 use ropewalk_actors::Error;
 use ropewalk_render::{escape_line, plan_outline};
 use ropewalk_runs::{
-    LocalRunService, ReportOptions, RequestOutcome, ResumeRequest, RunReport, RunService,
+    LocalRunService, ReportOptions, RequestOutcome, ResumeRequest, RunReport, RunService, delivery,
 };
+use ropewalk_store::Store;
 use ropewalk_topology::{Run, RunId};
 use serde_json::json;
 
@@ -39,7 +40,9 @@ pub fn print(report: &RunReport) -> Result<(), Error> {
 
 /// Ends a command that has driven a run itself, and therefore has the run's state.
 pub async fn finish_driven(service: &LocalRunService, run: &Run, format: Format) -> CommandResult {
-    print_final(&service.report_of(run, final_options(format)).await?)
+    let delivered = deliver_if_requested(service.store(), run).await;
+    let status = print_final(&service.report_of(run, final_options(format)).await?)?;
+    delivered.map(|()| status)
 }
 
 /// Shows a run's progress until it stops, and then ends the command with the run's verdict.
@@ -66,7 +69,7 @@ pub async fn finish_request(
 ) -> CommandResult {
     match outcome {
         RequestOutcome::Pending => follow_and_finish(service, run, format).await,
-        RequestOutcome::Stopped => finish_stopped(service, run, format).await,
+        RequestOutcome::Stopped => deliver_and_finish(service, run, format).await,
         RequestOutcome::Recorded => {
             print(&fetch(service, run, format).await?)?;
             Ok(ExitStatus::Done)
@@ -114,7 +117,7 @@ pub async fn review_and_run_draft(
     service
         .resume(drafted.id(), ResumeRequest::default())
         .await?;
-    finish_stopped(service, drafted.id(), format).await
+    deliver_and_finish(service, drafted.id(), format).await
 }
 
 /// Tells the user what drafting cost, and how to run the drafted plan later.
@@ -124,6 +127,35 @@ pub fn how_to_run_draft(drafted: &Run) -> String {
         drafted.cost(),
         drafted.id().short()
     )
+}
+
+/// Ends a command that may have taken a local run to its verdict.
+async fn deliver_and_finish(
+    service: &dyn RunService,
+    run: &RunId,
+    format: Format,
+) -> CommandResult {
+    let delivered = match service.local_store() {
+        Ok(store) => deliver_if_requested(store, &service.log(run).await?.run).await,
+        Err(_) => Ok(()),
+    };
+    let status = finish_stopped(service, run, format).await?;
+    delivered.map(|()| status)
+}
+
+/// Opens the pull request that `run --pull-request` asked for. A failure is reported as a fault,
+/// because the exit code of a refusal says that nothing ran.
+async fn deliver_if_requested(store: &Store, run: &Run) -> Result<(), Error> {
+    let delivered = delivery::deliver_if_requested(store, run).await;
+    delivered.map_err(|error| {
+        let retry = format!("`ropewalk pr {}` tries again", run.id().short());
+        let hint = match error.hint() {
+            Some(hint) => format!("{hint}; {retry}"),
+            None => retry,
+        };
+        let cause = format!("the run is verified, but its pull request failed: {error}");
+        Error::fault(cause, hint).with_source(error)
+    })
 }
 
 async fn finish_stopped(service: &dyn RunService, run: &RunId, format: Format) -> CommandResult {

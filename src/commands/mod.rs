@@ -21,6 +21,7 @@ mod memory;
 mod merge;
 mod plan;
 mod policy;
+mod pr;
 mod rebase;
 mod resume;
 mod revise;
@@ -87,6 +88,8 @@ enum Command {
     Rebase(rebase::RebaseArgs),
     /// Move the current branch forward to a verified result, after a rebase if the branch has moved
     Merge(merge::MergeArgs),
+    /// Push a verified run's branch, and open or update its pull request
+    Pr(pr::PrArgs),
     /// Stop a run for good, keeping the work that has passed, or stop one package
     Cancel(cancel::CancelArgs),
     /// Answer an agent's question, or let a package keep conflict markers or what it wrote outside
@@ -152,6 +155,7 @@ pub async fn dispatch(cli: Cli) -> CommandResult {
         Command::Revise(args) => revise::run(args, format).await,
         Command::Rebase(args) => rebase::run(args, format).await,
         Command::Merge(args) => merge::run(args, format).await,
+        Command::Pr(args) => pr::run(args, format).await,
         Command::Cancel(args) => cancel::run(args, format).await,
         Command::Approve(args) => approve::run(args, format).await,
         Command::Show(args) => show::run(args, format).await,

@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use clap::Args;
-use ropewalk_actors::Assignment;
-use ropewalk_runs::RunDriver;
+use ropewalk_actors::{Assignment, Error, StartMode};
 use ropewalk_runs::environment::current_repository;
+use ropewalk_runs::{PullRequestOptions, RunDriver, delivery};
 
 use super::plan::draft;
-use crate::args::{BaseArgs, IsolationArgs};
+use crate::args::{BaseArgs, IsolationArgs, PullRequestArgs};
 use crate::driver::TerminalDriver;
 use crate::exit::CommandResult;
 use crate::output::Format;
@@ -31,8 +31,27 @@ pub struct RunArgs {
     sample: Option<NonZeroUsize>,
     #[command(flatten)]
     base: BaseArgs,
+    /// Push the branch if it is verified, and open a GitHub pull request
+    #[arg(long, conflicts_with = "dirty")]
+    pull_request: bool,
+    #[command(flatten)]
+    target: PullRequestArgs,
     #[command(flatten)]
     isolation: IsolationArgs,
+}
+
+impl RunArgs {
+    /// Returns how to open the pull request, if the user wants one.
+    fn pull_request(&self) -> Result<Option<PullRequestOptions>, Error> {
+        let options = PullRequestOptions::from(self.target.clone());
+        if !self.pull_request && options != PullRequestOptions::default() {
+            return Err(Error::refused(
+                "`--draft`, `--into`, `--remote` and `--fork` describe a pull request",
+                "add `--pull-request`",
+            ));
+        }
+        Ok(self.pull_request.then_some(options))
+    }
 }
 
 pub async fn run(args: RunArgs, format: Format) -> CommandResult {
@@ -57,6 +76,17 @@ async fn run_plan(
     if let Some(size) = args.sample {
         assignment = assignment.with_sample(size.get())?;
     }
+    if let (Some(options), StartMode::New(new)) = (args.pull_request()?, &assignment.start) {
+        let (run, repository) = (assignment.claim.run(), &assignment.repository);
+        delivery::request_pull_request(
+            service.store(),
+            repository,
+            run,
+            &new.base.commit,
+            &options,
+        )
+        .await?;
+    }
     let run = driver.drive(service.store(), assignment).await?;
     report::finish_driven(&service, &run, format).await
 }
@@ -64,7 +94,16 @@ async fn run_plan(
 async fn run_goal(args: &RunArgs, driver: TerminalDriver, format: Format) -> CommandResult {
     let service = service::open_local().await?;
     let goal = args.goal.as_deref().unwrap_or_default();
+    let pull_request = args.pull_request()?;
+    if let Some(options) = &pull_request {
+        delivery::require_forge_access(&current_repository()?, options)?;
+    }
     let run = draft(service.store(), &driver, goal, &args.base).await?;
+    if let Some(options) = &pull_request {
+        let (repository, base) = (current_repository()?, &run.base().commit);
+        delivery::request_pull_request(service.store(), &repository, run.id(), base, options)
+            .await?;
+    }
     if run.awaits_draft() {
         // The planner produced no plan, and the report says why.
         return report::finish_driven(&service, &run, format).await;

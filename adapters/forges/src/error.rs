@@ -42,7 +42,23 @@ pub enum ForgeError {
         /// The API's URL.
         api: String,
     },
-    /// The environment has no token for the forge.
+    /// The branch would be pushed to another server than the one that gets the pull request.
+    #[error("{fork} is not on the same server as {remote}, so it cannot be a fork of it")]
+    ForkOnOtherServer {
+        /// The URL that the branch would be pushed to.
+        fork: String,
+        /// The URL of the repository that would get the pull request.
+        remote: String,
+    },
+    /// The user has no token that belongs to the remote's server.
+    #[error("no token was found for {host}")]
+    NotSignedIn {
+        /// The server's host name.
+        host: String,
+        /// How the user can provide a token.
+        hint: String,
+    },
+    /// A daemon's environment has no token for the forge.
     #[error("{variable} is not set")]
     MissingToken {
         /// The environment variable that should hold the token.

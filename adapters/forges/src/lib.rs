@@ -1,5 +1,5 @@
-//! Finds and opens pull requests on forges, the services that host git repositories. Nothing in
-//! this crate can merge a pull request.
+//! Finds, opens and updates pull requests on forges, the services that host git repositories.
+//! Nothing in this crate can merge a pull request.
 //!
 //! To add a forge, write a module that implements [`Forge`] and defines a [`ForgeKind`], and list
 //! that constant in `FORGES` below.
@@ -10,7 +10,9 @@ mod github;
 mod host;
 
 pub use error::ForgeError;
-pub use forge::{ConnectOptions, Forge, ForgeKind, NewPullRequest};
+pub use forge::{
+    ConnectOptions, Forge, ForgeKind, NewPullRequest, PullRequest, PullRequestUpdate, RemoteUrl,
+};
 
 use crate::host::Host;
 

@@ -71,26 +71,36 @@ impl RepoDirs {
 pub(crate) struct GitCommand {
     command: Command,
     input: Vec<u8>,
+    /// Whether hooks may run, whose standard output then belongs in the message of a failure.
+    runs_hooks: bool,
 }
 
 impl GitCommand {
     /// Starts building a command that discovers its repository from `dir`.
     pub fn in_dir(dir: &Path) -> Self {
-        let mut command = Command::new("git");
-        for name in CLEARED_VARIABLES {
-            command.env_remove(name);
-        }
-        command.envs([
+        let mut git = Self::as_user(dir);
+        git.runs_hooks = false;
+        git.command.envs([
             ("GIT_OPTIONAL_LOCKS", "0"),
             ("GIT_TERMINAL_PROMPT", "0"),
             ("GIT_NO_REPLACE_OBJECTS", "1"),
         ]);
+        DEFAULT_SETTINGS.into_iter().fold(git, Self::setting)
+    }
+
+    /// Starts building a command that behaves as if the user had typed it in `dir`. Unlike any
+    /// other command, it runs the repository's hooks, and may ask for a password on the terminal.
+    pub fn as_user(dir: &Path) -> Self {
+        let mut command = Command::new("git");
+        for name in CLEARED_VARIABLES {
+            command.env_remove(name);
+        }
         command.current_dir(dir);
-        let git = Self {
+        Self {
             command,
             input: Vec::new(),
-        };
-        DEFAULT_SETTINGS.into_iter().fold(git, Self::setting)
+            runs_hooks: true,
+        }
     }
 
     pub fn current_dir(mut self, dir: &Path) -> Self {
@@ -132,7 +142,11 @@ impl GitCommand {
 
     /// Runs the command and returns its standard output. The first argument is the subcommand.
     pub fn run<A: AsRef<OsStr>>(self, arguments: &[A]) -> Result<Vec<u8>> {
-        let Self { mut command, input } = self;
+        let Self {
+            mut command,
+            input,
+            runs_hooks,
+        } = self;
         command
             .args(arguments)
             .stdin(Stdio::piped())
@@ -153,7 +167,13 @@ impl GitCommand {
         if output.status.code().is_none() {
             return Err(GitError::Killed);
         }
-        let stderr = String::from_utf8_lossy(&output.stderr);
+        let hook_output = if runs_hooks {
+            output.stdout
+        } else {
+            Vec::new()
+        };
+        let message = [hook_output, output.stderr].concat();
+        let stderr = String::from_utf8_lossy(&message);
         Err(GitError::Command {
             command: arguments[0].as_ref().to_string_lossy().into_owned(),
             stderr: stderr.trim().trim_start_matches("fatal: ").to_owned(),

@@ -1,4 +1,4 @@
-//! Clones, fetches from and pushes to remote repositories.
+//! Clones and fetches from remote repositories.
 
 use std::fs::{self, File};
 use std::path::Path;
@@ -9,7 +9,8 @@ use crate::Repository;
 use crate::command::GitCommand;
 use crate::error::{IoResultExt, Result};
 
-const REMOTE_HINT: &str = "check that git reaches it from this account without asking for anything";
+pub(crate) const REMOTE_HINT: &str =
+    "check that git reaches it from this account without asking for anything";
 
 impl Repository {
     /// Opens the clone of `url` at `dir`, cloning first if `dir` does not exist. The clone has no
@@ -59,37 +60,10 @@ impl Repository {
         run_remote(self.git(), &arguments, &format!("{url} cannot be fetched"))
     }
 
-    /// Creates a branch at `url`, after uploading the LFS objects that the branch adds to `base`.
-    ///
-    /// It succeeds if the branch already points at `commit`. An existing branch is never moved.
-    pub fn push_new_branch(
-        &self,
-        url: &str,
-        name: &str,
-        commit: &CommitId,
-        base: &CommitId,
-    ) -> Result<()> {
-        self.push_lfs_objects(url, commit, base)?;
-        let only_if_absent = format!("--force-with-lease=refs/heads/{name}:");
-        let refspec = format!("{commit}:refs/heads/{name}");
-        let arguments = [
-            "push",
-            "--quiet",
-            "--no-follow-tags",
-            "--recurse-submodules=no",
-            &only_if_absent,
-            "--",
-            url,
-            &refspec,
-        ];
-        run_remote(self.git(), &arguments, &format!("{name} cannot be pushed"))
-    }
-
     /// Returns the URL of the remote with this name as it is written in the configuration, or
     /// `None` if there is no such remote.
     pub fn remote_url(&self, name: &str) -> Result<Option<String>> {
-        let key = format!("remote.{name}.url");
-        self.git().optional_text(&["config", "--get", &key])
+        self.config_value(&format!("remote.{name}.url"))
     }
 
     /// Returns the URL that git would use for `url` after applying the user's `insteadOf` settings.

@@ -38,7 +38,7 @@ pub use crate::log::{CommitPack, EventBatch, LogHead};
 pub use crate::mailbox::RequestId;
 use crate::notifier::SharedListener;
 pub use crate::notifier::{NotificationTopic, Subscription};
-pub use crate::pull_request::PullRequestState;
+pub use crate::pull_request::{PullRequestBranch, PullRequestState, PushedResult};
 pub use crate::queue::{
     DaemonCapacity, EnqueueOutcome, LeasedRun, PolicyViolation, PullRequestTarget, QueueMetrics,
     QueuePolicy, QueueState, QueuedJob, ReleaseReason, RequeueOutcome, Submission, TenantPolicy,

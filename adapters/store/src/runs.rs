@@ -178,7 +178,8 @@ impl Store {
             "DELETE FROM parcels WHERE run = $1",
             "DELETE FROM requests WHERE run = $1",
             "DELETE FROM submissions WHERE run = $1",
-            "DELETE FROM records WHERE kind IN ('delivery', 'proposals') AND key = $1",
+            "DELETE FROM records WHERE key = $1
+             AND kind IN ('delivery', 'delivery_branch', 'delivery_request', 'proposals')",
         ];
         let values = values![run.as_str()];
         let attempt = || async {

@@ -45,15 +45,15 @@ pub async fn report_text(store: &Store, run: &Run, view: &RunView) -> Result<Str
     Ok(report)
 }
 
-/// Says where the result of a submitted run is, such as in a pull request or on a remote.
+/// Says where the result of a run is, such as in a pull request or on a remote.
 ///
 /// Returns `None` if there is nothing to say. The text is not escaped.
 pub fn delivery_status(view: &RunView) -> Option<String> {
-    let submitted = view.submitted.as_ref()?;
-    if let Some(QueueState::SetAside { reason }) = &submitted.queue {
+    let submitted = view.submitted.as_ref();
+    if let Some(QueueState::SetAside { reason }) = submitted.and_then(|job| job.queue.as_ref()) {
         return Some(format!("Set aside: {reason}"));
     }
-    let line = match &submitted.pull_request {
+    let line = match view.pull_request() {
         Some(PullRequestState::Opened { url }) => format!("Pull request: {url}"),
         Some(PullRequestState::Cancelled { may_exist: false }) => {
             "Its delivery was cancelled.".to_owned()
@@ -63,6 +63,7 @@ pub fn delivery_status(view: &RunView) -> Option<String> {
                 .to_owned()
         }
         _ => {
+            let submitted = submitted?;
             let remote = submitted.job.remote.as_ref()?;
             match &view.report.branch {
                 Some(branch) if submitted.queue.is_none() => {

@@ -14,6 +14,11 @@ pub struct RunView {
     /// `None` if the run was not submitted to the queue.
     #[serde(flatten)]
     pub submitted: Option<Submitted>,
+    /// The pull request of a run that was not submitted. It has the same name in JSON as that of a
+    /// submitted run.
+    #[serde(rename = "pull_request", skip_serializing_if = "Option::is_none")]
+    #[schemars(skip)]
+    unsubmitted_pull_request: Option<PullRequestState>,
 }
 
 /// What the queue knows about a run that was submitted to it.
@@ -35,17 +40,24 @@ impl RunView {
             queue_state: place,
             ..
         } = store.entry(run.id()).await?;
-        let submitted = match job {
-            Some(job) => Some(Submitted {
-                job,
-                queue: place,
-                pull_request: store.pull_request_state(run.id()).await?,
-            }),
-            None => None,
-        };
+        let mut pull_request = store.pull_request_state(run.id()).await?;
+        let submitted = job.map(|job| Submitted {
+            job,
+            queue: place,
+            pull_request: pull_request.take(),
+        });
         Ok(Self {
             report: run.report(),
             submitted,
+            unsubmitted_pull_request: pull_request,
         })
+    }
+
+    /// Returns the state of the run's pull request, or `None` if none has been asked for.
+    pub fn pull_request(&self) -> Option<&PullRequestState> {
+        match &self.submitted {
+            Some(submitted) => submitted.pull_request.as_ref(),
+            None => self.unsubmitted_pull_request.as_ref(),
+        }
     }
 }

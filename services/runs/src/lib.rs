@@ -5,6 +5,7 @@
 //! daemon's HTTP API.
 
 mod approval;
+pub mod delivery;
 mod diff;
 pub mod environment;
 mod error;
@@ -35,8 +36,9 @@ pub use log_reader::{LogPage, LogReader};
 pub use merge::{MergeResult, Merger};
 pub use report::{ReportOptions, RunReport, RunStatus};
 pub use requests::{
-    ApproveRequest, CancelPackageRequest, ListResponse, RebaseRequest, ResumeRequest,
-    ReviseRequest, SubmitBody, SubmitOptions, SubmitRequest, SubmitResponse, TellRequest,
+    ApproveRequest, CancelPackageRequest, ListResponse, PullRequestOptions, RebaseRequest,
+    ResumeRequest, ReviseRequest, SubmitBody, SubmitOptions, SubmitRequest, SubmitResponse,
+    TellRequest,
 };
 pub use service::{DerivedRun, ListScope, RequestOutcome, RunLog, RunService};
 pub use stored_run::{StoredRun, pending_requests};

@@ -79,7 +79,7 @@ pub(crate) fn validate_url(url: &str) -> Result<(), Error> {
     Ok(())
 }
 
-fn has_credentials(url: &Url) -> bool {
+pub(crate) fn has_credentials(url: &Url) -> bool {
     // Over HTTP, the user name is often a token.
     let has_http_user = url.scheme().starts_with("http") && !url.username().is_empty();
     url.password().is_some() || has_http_user

@@ -112,6 +112,36 @@ pub struct SubmitResponse {
     pub is_new: bool,
 }
 
+/// How to open the pull request of a verified run.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PullRequestOptions {
+    /// Open it as a draft. A pull request that exists stays as it is.
+    #[serde(default)]
+    pub draft: bool,
+    /// The branch that the pull request is for. Default: the repository's current one.
+    pub into: Option<String>,
+    /// The name of the checkout's remote that gets the pull request.
+    #[serde(skip)]
+    pub remote: Option<String>,
+    /// The name of the checkout's remote that the branch is pushed to.
+    #[serde(skip)]
+    pub fork: Option<String>,
+}
+
+impl PullRequestOptions {
+    /// A daemon delivers only to the repository that the run was submitted with.
+    pub(crate) fn require_no_remotes(&self) -> Result<(), Error> {
+        if self.remote.is_some() || self.fork.is_some() {
+            return Err(Error::refused(
+                "a daemon opens a pull request only on the run's own repository",
+                "leave out `--remote` and `--fork`",
+            ));
+        }
+        Ok(())
+    }
+}
+
 /// One page of runs, newest first.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[schema(as = Listing)]

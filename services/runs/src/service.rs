@@ -11,8 +11,8 @@ use crate::error::ServiceError;
 use crate::export::ExportedFiles;
 use crate::report::{ReportOptions, RunReport};
 use crate::requests::{
-    ApproveRequest, RebaseRequest, ResumeRequest, ReviseRequest, SubmitRequest, SubmitResponse,
-    TellRequest,
+    ApproveRequest, PullRequestOptions, RebaseRequest, ResumeRequest, ReviseRequest, SubmitRequest,
+    SubmitResponse, TellRequest,
 };
 use crate::watch::{WatchCallback, WatchOptions};
 
@@ -96,6 +96,14 @@ pub trait RunService: Send + Sync {
     /// Answers an agent's question, or lets packages keep conflict markers or files outside their
     /// allowlists, and lets the run continue.
     async fn approve(&self, approval: PreparedApproval) -> Result<RequestOutcome, ServiceError>;
+
+    /// Pushes a verified run's branch and opens its pull request. For a revision or a rebase, this
+    /// updates the open pull request of an earlier run. The run's report then has the address.
+    async fn open_pull_request(
+        &self,
+        run: &RunId,
+        options: PullRequestOptions,
+    ) -> Result<RequestOutcome, ServiceError>;
 
     /// Returns the store, for reading what the HTTP API does not offer, such as any artifact.
     /// It fails with [`ServiceError::LocalOnly`] if the runs are on a remote daemon.

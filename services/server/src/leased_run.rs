@@ -4,12 +4,10 @@
 use std::pin::pin;
 
 use ropewalk_actors::{Assignment, Error, RunWatcher, StartMode, Supervisor};
-use ropewalk_runs::{StoredRun, pending_requests, policy};
+use ropewalk_runs::{StoredRun, delivery, pending_requests, policy};
 use ropewalk_store::{ReleaseReason, RunClaim, Store};
 use ropewalk_topology::{Event, Verdict};
 use tokio_util::sync::CancellationToken;
-
-use crate::delivery;
 
 /// Takes a leased run as far as it can go, then releases the lease and returns the reason that it
 /// gave the queue. An error means that the lease could not be released.

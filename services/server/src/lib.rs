@@ -3,7 +3,6 @@
 
 mod api;
 mod daemon;
-mod delivery;
 mod http;
 mod leased_run;
 pub mod tokens;

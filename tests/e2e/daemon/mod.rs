@@ -3,7 +3,7 @@
 mod api;
 mod databases;
 mod memory;
-mod mock_github;
+mod pr_command;
 mod pull_requests;
 mod queue;
 mod soak;

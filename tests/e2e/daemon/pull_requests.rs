@@ -1,13 +1,14 @@
 //! Pull requests, against a mock of GitHub.
 
-use super::mock_github::Fault::{Fail, HangUp, RateLimit, Redirect, Stall};
-use super::mock_github::{Fault, MockGitHub, TOKEN};
 use super::{QUICK, TWO_STEPS, plan};
+use crate::harness::mock_github::Fault::{Fail, HangUp, RateLimit, Redirect, Stall};
+use crate::harness::mock_github::{Fault, MockGitHub, TOKEN};
 use crate::harness::{Daemon, Project, can_run, wait_until};
 
 fn set_up(faults: &[Fault]) -> (Project, MockGitHub) {
-    let github = MockGitHub::start(faults);
-    let project = Project::new(&[("README", "")])
+    let project = Project::new(&[("README", "")]);
+    let github = MockGitHub::start(&project, faults);
+    let project = project
         .with_env("GITHUB_API_URL", &github.url)
         .with_env("GITHUB_TOKEN", TOKEN);
     project.add_origin();

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use super::mock_github::{MockGitHub, TOKEN};
+use crate::harness::mock_github::{MockGitHub, TOKEN};
 use crate::harness::{Daemon, OPERATOR_TOKEN, Postgres, Project, wait_until};
 
 const OPTIONS: [&str; 4] = ["--runs", "3", "--lease", "5s"];
@@ -62,8 +62,9 @@ fn no_job_is_lost_or_published_twice() {
     let Some(postgres) = Postgres::start() else {
         return;
     };
-    let github = MockGitHub::start(&[]);
-    let project = Project::new(&[("README", "")])
+    let project = Project::new(&[("README", "")]);
+    let github = MockGitHub::start(&project, &[]);
+    let project = project
         .with_env("ROPEWALK_DATABASE_URL", &postgres.url)
         .with_env("GITHUB_API_URL", &github.url)
         .with_env("GITHUB_TOKEN", TOKEN);

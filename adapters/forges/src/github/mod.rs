@@ -1,23 +1,24 @@
 //! Implements [`Forge`] with GitHub's REST API.
 
+mod credentials;
 mod server;
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use async_trait::async_trait;
 use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, LOCATION, USER_AGENT};
-use reqwest::{RequestBuilder, Response, StatusCode, Url};
+use reqwest::{Method, RequestBuilder, Response, StatusCode, Url};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use self::server::{PUBLIC_API_URL, Server};
 use crate::error::ForgeError;
-use crate::forge::{ConnectOptions, Forge, ForgeKind, NewPullRequest};
+use crate::forge::{
+    ConnectOptions, Forge, ForgeKind, NewPullRequest, PullRequest, PullRequestUpdate,
+};
 use crate::host::Host;
 
 const NAME: &str = "GitHub";
-const TOKEN_VARIABLE: &str = "GITHUB_TOKEN";
 /// GitHub itself gives up on a request after ten seconds.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
 /// GitHub asks clients to wait this long when a rate limit's response names no time.
@@ -39,8 +40,8 @@ const OTHER_FORGE_DOMAINS: [&str; 2] = ["dev.azure.com", "sr.ht"];
 
 pub(crate) const KIND: ForgeKind = ForgeKind {
     name: NAME,
-    server_hint: "for GitHub Enterprise, give the daemon that server's GITHUB_API_URL",
-    request_hint: "check GITHUB_TOKEN and GITHUB_API_URL",
+    server_hint: "for GitHub Enterprise, set GITHUB_API_URL to the address of that server's API",
+    request_hint: "check that the token may write pull requests, and any GITHUB_API_URL",
     recognizes,
     validate_remote: |remote| RepositoryName::of_remote(remote).map(drop),
     new_client,
@@ -56,31 +57,26 @@ fn recognizes(host: Option<&Host>) -> bool {
     host.has_word("github") || !is_other_forge
 }
 
-fn new_client(options: ConnectOptions<'_>) -> Result<Box<dyn Forge>, ForgeError> {
-    let variable = options.variable;
-    let api_url = variable("GITHUB_API_URL").unwrap_or_else(|| PUBLIC_API_URL.to_owned());
-    let invalid_api_url = || ForgeError::InvalidApiUrl {
-        forge: NAME,
-        url: api_url.clone(),
-    };
-    let server_url = variable("GITHUB_SERVER_URL");
-    let server = Server::new(&api_url, server_url.as_deref()).ok_or_else(invalid_api_url)?;
-
-    let RepositoryName { owner, name } = RepositoryName::of_remote(options.remote)?;
-    if !server.serves_remote(options.remote) && !server.serves_remote(options.expanded_remote) {
-        return Err(ForgeError::OtherServer {
-            remote: options.remote.to_owned(),
-            api: server.api_url().to_owned(),
+fn new_client(options: ConnectOptions) -> Result<Box<dyn Forge>, ForgeError> {
+    let repository = RepositoryName::of_remote(&options.remote.configured)?;
+    let (server, token) = credentials::find(&options)?;
+    if options.push_remote != options.remote && !server.serves(&options.push_remote) {
+        return Err(ForgeError::ForkOnOtherServer {
+            fork: options.push_remote.configured,
+            remote: options.remote.configured,
         });
     }
-    let token = variable(TOKEN_VARIABLE).ok_or(ForgeError::MissingToken {
-        variable: TOKEN_VARIABLE,
-    })?;
+    let RepositoryName { owner, name } = &repository;
     let pulls_url = format!("{}/repos/{owner}/{name}/pulls", server.api_url());
+    let pulls_url = Url::parse(&pulls_url).map_err(|_| ForgeError::InvalidApiUrl {
+        forge: NAME,
+        url: server.api_url().to_owned(),
+    })?;
     Ok(Box::new(GitHub {
+        head_repository: RepositoryName::of_remote(&options.push_remote.configured)?,
         http: options.http,
-        pulls_url: Url::parse(&pulls_url).map_err(|_| invalid_api_url())?,
-        owner,
+        pulls_url,
+        repository,
         token,
     }))
 }
@@ -122,53 +118,109 @@ fn is_valid_name(name: &str) -> bool {
 struct GitHub {
     http: reqwest::Client,
     pulls_url: Url,
-    owner: String,
+    repository: RepositoryName,
+    /// The repository that has the branches, which is a fork unless it is `repository`.
+    head_repository: RepositoryName,
     token: String,
 }
 
+/// A pull request as the API describes it. Only its address is needed in every case.
 #[derive(Deserialize)]
-struct PullRequest {
+struct PullRequestJson {
     html_url: String,
-    head: HeadBranch,
+    #[serde(default)]
+    number: u64,
+    #[serde(default)]
+    state: String,
+    body: Option<String>,
+    #[serde(default)]
+    head: BranchJson,
+    #[serde(default)]
+    base: BranchJson,
 }
 
-#[derive(Deserialize)]
-struct HeadBranch {
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct BranchJson {
     #[serde(rename = "ref")]
     name: String,
+    sha: String,
 }
 
 #[async_trait]
 impl Forge for GitHub {
-    async fn find_pull_request(&self, branch: &str) -> Result<Option<String>, ForgeError> {
+    async fn find_pull_request(&self, branch: &str) -> Result<Option<PullRequest>, ForgeError> {
         let mut url = self.pulls_url.clone();
         url.query_pairs_mut()
-            .append_pair("head", &format!("{}:{branch}", self.owner))
+            .append_pair("head", &format!("{}:{branch}", self.head_repository.owner))
             .append_pair("state", "all");
-        let listed: Vec<PullRequest> = self.call(url, |url| self.http.get(url)).await?;
-        let found = listed.into_iter().find(|pull| pull.head.name == branch);
-        Ok(found.map(|pull| pull.html_url))
+        // The list has the newest first.
+        let listed: Vec<PullRequestJson> = self.call(url, |url| self.http.get(url)).await?;
+        let of_branch = listed.into_iter().filter(|pull| pull.head.name == branch);
+        let found = of_branch.map(|pull| PullRequest {
+            url: pull.html_url,
+            number: pull.number,
+            is_open: pull.state != "closed",
+            body: pull.body.unwrap_or_default(),
+            head_commit: pull.head.sha,
+            base: pull.base.name,
+        });
+        Ok(found.min_by_key(|pull| !pull.is_open))
     }
 
     async fn open_pull_request(&self, new: &NewPullRequest<'_>) -> Result<String, ForgeError> {
-        let body = json!({
+        let mut body = json!({
             "title": new.title,
             "body": new.body,
             "head": new.head,
             "base": new.base,
+            "draft": new.is_draft,
         });
-        let post = |url| {
-            self.http
-                .post(url)
-                .header(CONTENT_TYPE, "application/json")
-                .body(body.to_string())
-        };
-        let opened: PullRequest = self.call(self.pulls_url.clone(), post).await?;
+        let RepositoryName { owner, name } = &self.head_repository;
+        if self.head_repository != self.repository {
+            body["head"] = format!("{owner}:{}", new.head).into();
+            // The owner alone does not identify a fork in the same organization.
+            if *owner == self.repository.owner {
+                body["head_repo"] = format!("{owner}/{name}").into();
+            }
+        }
+        let url = self.pulls_url.clone();
+        let opened: PullRequestJson = self.call_with_body(Method::POST, url, &body).await?;
         Ok(opened.html_url)
+    }
+
+    async fn update_pull_request(
+        &self,
+        existing: &PullRequest,
+        update: &PullRequestUpdate<'_>,
+    ) -> Result<(), ForgeError> {
+        let mut body = json!({ "body": update.body });
+        if let Some(base) = update.base {
+            body["base"] = base.into();
+        }
+        let mut url = self.pulls_url.clone();
+        url.set_path(&format!("{}/{}", self.pulls_url.path(), existing.number));
+        let _: Value = self.call_with_body(Method::PATCH, url, &body).await?;
+        Ok(())
     }
 }
 
 impl GitHub {
+    async fn call_with_body<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        url: Url,
+        body: &Value,
+    ) -> Result<T, ForgeError> {
+        let request_to = |url| {
+            self.http
+                .request(method.clone(), url)
+                .header(CONTENT_TYPE, "application/json")
+                .body(body.to_string())
+        };
+        self.call(url, request_to).await
+    }
+
     /// Sends a request, follows at most one redirect, and parses the response.
     async fn call<T: DeserializeOwned>(
         &self,

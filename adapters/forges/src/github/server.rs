@@ -7,9 +7,11 @@ use std::net::IpAddr;
 
 use reqwest::Url;
 
+use crate::error::ForgeError;
+use crate::forge::RemoteUrl;
 use crate::host::Host;
 
-const PUBLIC_HOST: &str = "github.com";
+pub(super) const PUBLIC_HOST: &str = "github.com";
 pub(super) const PUBLIC_API_URL: &str = "https://api.github.com";
 
 /// github.com or a GitHub Enterprise server.
@@ -37,13 +39,47 @@ impl Server {
         Some(Self { api_url, git_host })
     }
 
+    /// Returns the server whose repositories are on `host`, with the usual address for its API.
+    pub fn of_host(host: &str) -> Option<Self> {
+        if host == PUBLIC_HOST || host.ends_with(".ghe.com") {
+            Self::new(&format!("https://api.{host}"), None)
+        } else {
+            Self::new(&format!("https://{host}/api/v3"), None)
+        }
+    }
+
     /// The URL of the REST API, without a slash at the end.
     pub fn api_url(&self) -> &str {
         self.api_url.as_str().trim_end_matches('/')
     }
 
+    /// The host name by which users know the server. It is `None` for an API on this machine, which
+    /// is a proxy or a mock, so that its name says nothing about what it serves.
+    pub fn main_host(&self) -> Option<&str> {
+        let api_host = self.api_url.host_str().unwrap_or_default();
+        let address = api_host.trim_matches(['[', ']']).parse::<IpAddr>();
+        if api_host == "localhost" || address.is_ok_and(|address| address.is_loopback()) {
+            return None;
+        }
+        // github.com and the servers under ghe.com have their API on the subdomain `api`. Other
+        // servers have it on their own host, under `/api/v3`.
+        Some(api_host.strip_prefix("api.").unwrap_or(api_host))
+    }
+
     /// Whether a remote is one of this server's repositories. This function may block.
-    pub fn serves_remote(&self, remote: &str) -> bool {
+    pub fn serves(&self, remote: &RemoteUrl) -> bool {
+        self.serves_remote(&remote.configured) || self.serves_remote(&remote.expanded)
+    }
+
+    /// Returns the error for a remote that this server does not serve.
+    pub fn refuse(&self, remote: &RemoteUrl) -> ForgeError {
+        ForgeError::OtherServer {
+            remote: remote.configured.clone(),
+            api: self.api_url().to_owned(),
+        }
+    }
+
+    fn serves_remote(&self, remote: &str) -> bool {
         let Some(host) = Host::of_remote(remote) else {
             return self.serves_host(None);
         };
@@ -56,16 +92,10 @@ impl Server {
     /// A `host` of `None` stands for a remote on the local disk.
     fn serves_host(&self, host: Option<&str>) -> bool {
         let api_host = self.api_url.host_str().unwrap_or_default();
-        let address = api_host.trim_matches(['[', ']']).parse::<IpAddr>();
-        // An API on this machine is a proxy or a mock, so its name says nothing about what it
-        // serves.
-        if api_host == "localhost" || address.is_ok_and(|address| address.is_loopback()) {
+        let Some(main_host) = self.main_host() else {
             return true;
-        }
+        };
         let Some(host) = host else { return false };
-        // github.com and the servers under ghe.com have their API on the subdomain `api`. Other
-        // servers have it on their own host, under `/api/v3`.
-        let main_host = api_host.strip_prefix("api.").unwrap_or(api_host);
         let is_public_alias =
             main_host == PUBLIC_HOST && matches!(host, "ssh.github.com" | "www.github.com");
         let is_git_host = self

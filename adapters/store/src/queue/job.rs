@@ -25,7 +25,7 @@ impl QueuedJob {
     pub fn destination(&self) -> Option<&str> {
         match &self.remote {
             Some(remote) => Some(remote),
-            None => Some(&self.pull_request.as_ref()?.remote),
+            None => Some(self.pull_request.as_ref()?.push_remote()),
         }
     }
 }
@@ -33,8 +33,21 @@ impl QueuedJob {
 /// Where to open a pull request.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct PullRequestTarget {
-    /// The URL of the repository on the forge.
+    /// The URL of the repository on the forge, or the name of that remote in the run's checkout.
     pub remote: String,
     /// The branch that the pull request is to be merged into.
     pub into: String,
+    /// The remote that the branch is pushed to, if that is a fork of `remote`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fork: Option<String>,
+    /// Whether a new pull request is opened as a draft.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_draft: bool,
+}
+
+impl PullRequestTarget {
+    /// The remote that the branch is pushed to.
+    pub fn push_remote(&self) -> &str {
+        self.fork.as_ref().unwrap_or(&self.remote)
+    }
 }

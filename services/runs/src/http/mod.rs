@@ -24,8 +24,8 @@ use crate::error::ServiceError;
 use crate::export::{self, ExportedFiles};
 use crate::report::{ReportOptions, RunReport, RunStatus};
 use crate::requests::{
-    ApproveRequest, CancelPackageRequest, ListResponse, RebaseRequest, ResumeRequest,
-    ReviseRequest, SubmitBody, SubmitRequest, SubmitResponse, TellRequest,
+    ApproveRequest, CancelPackageRequest, ListResponse, PullRequestOptions, RebaseRequest,
+    ResumeRequest, ReviseRequest, SubmitBody, SubmitRequest, SubmitResponse, TellRequest,
 };
 use crate::service::{DerivedRun, ListScope, RequestOutcome, RunLog, RunService};
 use crate::watch::{WatchCallback, WatchOptions};
@@ -280,6 +280,17 @@ impl RunService for HttpRunService {
     async fn approve(&self, approval: PreparedApproval) -> Result<RequestOutcome, ServiceError> {
         let path = [approval.run.id().as_str(), "approve"];
         self.connection.post(&path, &approval.request).await?;
+        Ok(RequestOutcome::Pending)
+    }
+
+    async fn open_pull_request(
+        &self,
+        run: &RunId,
+        options: PullRequestOptions,
+    ) -> Result<RequestOutcome, ServiceError> {
+        options.require_no_remotes()?;
+        let path = [run.as_str(), "pull-request"];
+        self.connection.post(&path, &options).await?;
         Ok(RequestOutcome::Pending)
     }
 

@@ -3,6 +3,7 @@
 mod control;
 mod derive;
 mod driver;
+mod pull_request;
 mod steering;
 mod submit;
 
@@ -25,8 +26,8 @@ use crate::log_reader::LogReader;
 use crate::merge::describe_branch;
 use crate::report::{ReportOptions, RunReport, RunStatus};
 use crate::requests::{
-    ApproveRequest, RebaseRequest, ResumeRequest, ReviseRequest, SubmitRequest, SubmitResponse,
-    TellRequest,
+    ApproveRequest, PullRequestOptions, RebaseRequest, ResumeRequest, ReviseRequest, SubmitRequest,
+    SubmitResponse, TellRequest,
 };
 use crate::service::{DerivedRun, ListScope, RequestOutcome, RunLog, RunService};
 use crate::stored_run::StoredRun;
@@ -143,9 +144,10 @@ impl LocalRunService {
         } else {
             None
         };
-        let (job, queue, pull_request) = match view.submitted {
-            Some(submitted) => (Some(submitted.job), submitted.queue, submitted.pull_request),
-            None => (None, None, None),
+        let pull_request = view.pull_request().cloned();
+        let (job, queue) = match view.submitted {
+            Some(submitted) => (Some(submitted.job), submitted.queue),
+            None => (None, None),
         };
         let status = RunStatus {
             run: run.id().clone(),
@@ -383,6 +385,15 @@ impl RunService for LocalRunService {
     async fn approve(&self, approval: PreparedApproval) -> Result<RequestOutcome, ServiceError> {
         let stored = self.load(approval.run.id().as_str()).await?;
         self.approve_stored(&stored, &approval).await
+    }
+
+    async fn open_pull_request(
+        &self,
+        run: &RunId,
+        options: PullRequestOptions,
+    ) -> Result<RequestOutcome, ServiceError> {
+        let stored = self.load(run.as_str()).await?;
+        self.open_pull_request_of(stored, &options).await
     }
 
     fn local_store(&self) -> Result<&Store, ServiceError> {

@@ -16,6 +16,7 @@ use tokio::runtime::Handle;
 use tokio::task::block_in_place;
 
 use super::LocalRunService;
+use crate::delivery::unverified_commits;
 use crate::error::ServiceError;
 use crate::policy;
 use crate::remotes::{self, MAX_NAME_BYTES, OpenedRepository};
@@ -225,11 +226,9 @@ fn require_no_grants(untrusted_project: &SettingsFile) -> Result<(), Error> {
     ))
 }
 
-/// Chooses the remote and the branch for the pull request.
-///
-/// A pull request holds every commit that its branch has and its target lacks, but only the run's
-/// own commits are verified. The target branch must therefore contain the run's base.
-fn pull_request_target(
+/// Chooses the remote and the branch for the pull request that a daemon is to open. The branch
+/// must contain the run's base.
+pub(super) fn pull_request_target(
     opened: &OpenedRepository,
     into: Option<&str>,
     base: &CommitId,
@@ -261,13 +260,12 @@ fn pull_request_target(
         Error::refused(&error, "submit without --pull-request").with_source(error)
     })?;
     if !repository.ref_contains(&target_ref, base)? {
-        return Err(Error::refused(
-            format!(
-                "the remote's {into:?} does not hold the base ({base:.10}), so a pull request \
-                 would carry unverified commits"
-            ),
-            "push the base first, or name another branch with --into",
-        ));
+        return Err(unverified_commits(&into, base));
     }
-    Ok(PullRequestTarget { remote, into })
+    Ok(PullRequestTarget {
+        remote,
+        into,
+        fork: None,
+        is_draft: false,
+    })
 }

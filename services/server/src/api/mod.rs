@@ -73,6 +73,7 @@ fn router_and_document() -> (Router<Store>, OpenApi) {
         .routes(routes!(steering::cancel_package))
         .routes(routes!(steering::revise))
         .routes(routes!(steering::rebase))
+        .routes(routes!(runs::pull_request))
         .routes(routes!(runs::export))
         .routes(routes!(events::events))
         .routes(routes!(watch::transcript))

@@ -9,8 +9,8 @@ use axum::response::{IntoResponse, Response};
 use ropewalk_actors::{Error, RunInput};
 use ropewalk_render::{RunView, report_text};
 use ropewalk_runs::{
-    ApproveRequest, ListResponse, LocalRunService, ResumeRequest, RunService, SubmitBody,
-    SubmitOptions, SubmitRequest, SubmitResponse,
+    ApproveRequest, ListResponse, LocalRunService, PullRequestOptions, ResumeRequest, RunService,
+    SubmitBody, SubmitOptions, SubmitRequest, SubmitResponse,
 };
 use ropewalk_topology::{SettingsFile, SettingsOrigin};
 use serde::Deserialize;
@@ -191,6 +191,31 @@ pub async fn resume(
 ) -> Result<StatusCode, Problem> {
     let run = service.find(Some(&prefix)).await?;
     service.resume(&run, request).await?;
+    Ok(StatusCode::ACCEPTED)
+}
+
+/// Has a daemon push a verified run's branch, and open or update its pull request.
+#[utoipa::path(
+    post,
+    path = "/v1/runs/{run}/pull-request",
+    params(("run" = String, Path)),
+    request_body = PullRequestOptions,
+    responses(
+        (status = 202, description = "The request is stored"),
+        (
+            status = "4XX",
+            description = "Refused; 403 if the policy does not allow pull requests",
+            body = Problem,
+        ),
+    ),
+)]
+pub async fn pull_request(
+    CallerRunService(service): CallerRunService,
+    Path(prefix): Path<String>,
+    JsonBody(options): JsonBody<PullRequestOptions>,
+) -> Result<StatusCode, Problem> {
+    let run = service.find(Some(&prefix)).await?;
+    service.open_pull_request(&run, options).await?;
     Ok(StatusCode::ACCEPTED)
 }
 

@@ -1,11 +1,12 @@
-//! Opens a pull request at most once, even if responses are lost or the daemon crashes.
+//! Opens a pull request at most once, even if responses are lost or the process crashes.
 
 use std::time::Duration;
 
-use ropewalk_forges::{Forge, ForgeError, NewPullRequest};
-use ropewalk_runs::pending_requests;
+use ropewalk_forges::{Forge, ForgeError, NewPullRequest, PullRequest};
 use ropewalk_store::{PullRequestState, RunClaim, Store, StoreError};
 use ropewalk_topology::Event;
+
+use crate::stored_run::pending_requests;
 
 const MAX_TRIES: u32 = 3;
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
@@ -43,7 +44,7 @@ impl PullRequestPublisher<'_> {
         loop {
             if may_exist {
                 match self.find(pull_request.head).await {
-                    Ok(Some(url)) => return Ok(PullRequestState::Opened { url }),
+                    Ok(Some(found)) => return Ok(PullRequestState::Opened { url: found.url }),
                     Ok(None) => {}
                     Err(error @ ForgeError::RateLimited { .. }) => return Err(error.into()),
                     Err(error) => {
@@ -54,13 +55,17 @@ impl PullRequestPublisher<'_> {
                 }
             }
             if let Some(error) = final_error {
+                // After a refusal it is certain that there is none, so the next try starts afresh.
+                if matches!(error, ForgeError::Refused { .. }) {
+                    self.store.set_pull_request_state(self.claim, None).await?;
+                }
                 return Err(PublishError::Forge(error));
             }
-            if is_cancel_requested(self.store, self.claim).await? {
+            if self.claim.is_lease() && is_cancel_requested(self.store, self.claim).await? {
                 return Ok(PullRequestState::Cancelled { may_exist });
             }
 
-            // The intent is stored before the request is sent, so that a daemon that takes over
+            // The intent is stored before the request is sent, so that a process that takes over
             // looks for the pull request first.
             self.store
                 .set_pull_request_state(self.claim, Some(&PullRequestState::Requested))
@@ -92,7 +97,7 @@ impl PullRequestPublisher<'_> {
     }
 
     /// Looks for the pull request from `branch`, and asks again if the forge gives no answer.
-    async fn find(&self, branch: &str) -> Result<Option<String>, ForgeError> {
+    pub async fn find(&self, branch: &str) -> Result<Option<PullRequest>, ForgeError> {
         for _ in 1..MAX_TRIES {
             match self.forge.find_pull_request(branch).await {
                 Err(ForgeError::NoAnswer { .. }) => tokio::time::sleep(RETRY_INTERVAL).await,

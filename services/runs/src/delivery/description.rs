@@ -1,12 +1,20 @@
 //! Writes the description of a pull request in Markdown: the evidence, the packages and the cost.
 
+use std::collections::HashSet;
+
 use ropewalk_render::markdown::{code, section};
 use ropewalk_topology::{ChangeKind, Isolation, Report, text};
 
+/// Ends the part of the description that a revision or a rebase replaces.
+const END_MARKER: &str = "<!-- Ropewalk rewrites the text above this line, and keeps the rest. -->";
+const MAX_DROPPED_NAMED: usize = 40;
+
 /// Any text from a plan, an agent or a repository goes into a code span, where it cannot mention a
-/// user or close an issue.
-pub(super) fn render(report: &Report) -> String {
+/// user or close an issue. What people have added to the end of `earlier_description` is kept.
+pub(super) fn render(report: &Report, earlier_description: &str) -> String {
+    let added = earlier_description.rsplit_once(END_MARKER);
     [
+        dropped(report),
         introduction(report),
         section("Evidence", evidence(report)),
         section("Tests", checks(report)),
@@ -14,8 +22,21 @@ pub(super) fn render(report: &Report) -> String {
         section("Notes", notes(report)),
         section("Packages", packages(report)),
         cost(report),
+        format!("\n{END_MARKER}{}", added.map_or("\n", |(_, added)| added)),
     ]
     .concat()
+}
+
+fn dropped(report: &Report) -> String {
+    if report.dropped.is_empty() {
+        return String::new();
+    }
+    format!(
+        "**This change is incomplete. The run dropped {} of its {}:** {}.\n\n",
+        report.dropped.len(),
+        text::count(report.packages.len(), "package"),
+        text::list(report.dropped.iter().map(code), MAX_DROPPED_NAMED),
+    )
 }
 
 fn introduction(report: &Report) -> String {
@@ -67,14 +88,17 @@ fn notes(report: &Report) -> Vec<String> {
 }
 
 fn packages(report: &Report) -> impl Iterator<Item = String> {
-    report.packages.iter().map(|package| {
-        let attempts = text::count(package.attempts as usize, "attempt");
-        format!("{}: {attempts}, {}", code(&package.id), code(package.cost))
-    })
+    let dropped: HashSet<_> = report.dropped.iter().collect();
+    let kept = report.packages.iter();
+    kept.filter(move |package| !dropped.contains(&package.id))
+        .map(|package| {
+            let attempts = text::count(package.attempts as usize, "attempt");
+            format!("{}: {attempts}, {}", code(&package.id), code(package.cost))
+        })
 }
 
 fn cost(report: &Report) -> String {
-    format!(
+    let mut text = format!(
         "\n### Cost\n\n{} for {} tokens in and {} out, {} and {:.1} s. Run `{}`.\n",
         code(report.cost),
         report.cost.input_tokens,
@@ -82,5 +106,13 @@ fn cost(report: &Report) -> String {
         text::count(report.check_runs as usize, "check run"),
         report.wall_ms as f64 / 1000.0,
         report.run,
-    )
+    );
+    if !report.earlier_runs.is_empty() {
+        let runs = text::count(report.earlier_runs.len(), "earlier run");
+        text += &format!(
+            "With {runs}, the change has cost {}.\n",
+            code(report.total_cost)
+        );
+    }
+    text
 }
