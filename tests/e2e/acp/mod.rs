@@ -246,7 +246,7 @@ fn a_second_attempt_continues_the_session_and_is_charged_only_for_what_it_adds()
 
 #[test]
 fn a_message_cancels_the_turn_and_an_agent_that_ignores_that_fails_its_attempt() {
-    for (wait, exit) in [("wait_for_cancel()", 0), ("time.sleep(999)", 1)] {
+    for (wait, is_ignored) in [("wait_for_cancel()", false), ("time.sleep(999)", true)] {
         let project = project();
         let code = format!(
             "write('a.txt', 'hello %d' % len(history)); \
@@ -258,12 +258,11 @@ fn a_message_cancels_the_turn_and_an_agent_that_ignores_that_fails_its_attempt()
         project
             .ropewalk(&["tell", "--package", "p", "Use tabs"])
             .exits(0);
-        let run = run.wait().exits(exit);
-        if exit == 0 {
-            assert_eq!(project.file_at(&run.json()["commit"], "a.txt"), "hello 2");
-        } else {
-            run.prints("it ignored `session/cancel`");
-        }
+        // The message reopens a package that has failed, so the run is verified in both cases.
+        let run = run.wait().exits(0);
+        assert_eq!(project.file_at(&run.json()["commit"], "a.txt"), "hello 2");
+        let failure = "attempt failed: the agent gave no result: it ignored `session/cancel`";
+        assert_eq!(run.stderr.contains(failure), is_ignored, "{run}");
     }
 }
 

@@ -90,13 +90,14 @@ fn plans_works_and_judges(name: &'static str) {
     project.assert_nothing_is_left();
 }
 
-/// The model's second reply never ends, so the turn has to be cancelled. The next launch must load
-/// the session, and so send the model the first tool call again.
+/// The first attempt fails its check. In the second, the model's reply never ends, so the turn has
+/// to be cancelled. The third launch must still send the model the first attempt's tool call.
 fn is_cancelled_and_continues_its_session(name: &'static str) {
     let Some(project) = project(name) else { return };
     let latch = StreamLatch::default();
     let stalled = latch.clone();
     let is_continued = |request: &Request| request.body.to_string().contains("Make it three");
+    let is_retry = |request: &Request| request.body.to_string().contains("Your last attempt");
     let upstream = ScriptedProvider::start_with(BilledTokens::default(), move |request| {
         let has_tools = request.body["tools"]
             .as_array()
@@ -106,19 +107,17 @@ fn is_cancelled_and_continues_its_session(name: &'static str) {
             _ if !has_tools || has_called_twice => ScriptStep::Text(FINAL_REPLY.into()),
             (true, _) => shell(name, "echo 3 | tee value.txt"),
             (false, 0) => shell(name, "echo 2 | tee value.txt"),
-            (false, _) => ScriptStep::Stall(stalled.clone()),
+            _ if is_retry(request) => ScriptStep::Stall(stalled.clone()),
+            _ => ScriptStep::Text(FINAL_REPLY.into()),
         }
     });
     configure(&project, name, &upstream);
     let run = project.start(
-        "goal = 'Raise'\nlimits.attempts = 1
-         packages = [{ id = 'p', task = 'Raise it', writes = ['value.txt'] }]",
+        "goal = 'Raise'\nlimits.attempts = 2
+         packages = [{ id = 'p', task = 'Raise it', writes = ['value.txt'], checks = ['raised'] }]",
     );
-    wait_until("the second call", || {
-        upstream
-            .requests()
-            .iter()
-            .any(|request| request.tool_results() > 0)
+    wait_until("the second attempt", || {
+        upstream.requests().iter().any(is_retry)
     });
     project
         .ropewalk(&["tell", "--package", "p", "Make it three"])

@@ -61,10 +61,7 @@ impl<'a, 's> AcpOutput<'a, 's> {
         for update in updates {
             if matches!(
                 update,
-                AcpUpdate::MessageChunk(_)
-                    | AcpUpdate::ThoughtChunk(_)
-                    | AcpUpdate::Entry(_)
-                    | AcpUpdate::Ended(Ok(_))
+                AcpUpdate::MessageChunk(_) | AcpUpdate::ThoughtChunk(_) | AcpUpdate::Entry(_)
             ) {
                 self.session.on_reply();
             }
@@ -94,6 +91,9 @@ impl<'a, 's> AcpOutput<'a, 's> {
                     self.session.on_cost(cost);
                 }
                 AcpUpdate::Ended(result) => {
+                    if result.is_ok() && self.cancelled_for.is_none() {
+                        self.session.on_finished_turn();
+                    }
                     let grace = match result {
                         Err(AcpError::Malformed { .. } | AcpError::Flooded(_)) => Duration::ZERO,
                         _ => EXIT_GRACE,

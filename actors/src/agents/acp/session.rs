@@ -19,6 +19,8 @@ pub(super) struct SessionState<'a> {
     /// The session's id, if a later launch can continue the session.
     id: Option<String>,
     has_replied: bool,
+    /// Some agents remove a turn that did not finish from their session, together with its prompt.
+    has_finished_turn: bool,
     /// The latest total that the agent has reported for the session.
     reported: Option<Usd>,
     /// The part of that total that has been charged, in this launch or an earlier one.
@@ -38,6 +40,7 @@ impl<'a> SessionState<'a> {
             earlier_charge,
             id: None,
             has_replied: false,
+            has_finished_turn: false,
             reported: None,
             charged: Usd::ZERO,
             next_cost_event: Instant::now(),
@@ -54,12 +57,17 @@ impl<'a> SessionState<'a> {
         }
     }
 
-    /// Notes that the model has replied, so that the agent's files have the prompt.
+    /// Notes that the model has replied, which makes the session worth saving.
     pub fn on_reply(&mut self) {
         if !self.has_replied {
             self.has_replied = true;
             self.mark_for_saving();
         }
+    }
+
+    pub fn on_finished_turn(&mut self) {
+        (self.has_replied, self.has_finished_turn) = (true, true);
+        self.mark_for_saving();
     }
 
     pub fn has_replied(&self) -> bool {
@@ -100,8 +108,12 @@ impl<'a> SessionState<'a> {
 
     fn mark_for_saving(&self) {
         if let Some(id) = self.id.as_ref().filter(|_| self.has_replied) {
-            self.invocation
-                .note_charged_conversation(self.worktree, id, self.charged);
+            self.invocation.note_conversation_with(
+                self.worktree,
+                id,
+                self.charged,
+                self.has_finished_turn,
+            );
         }
     }
 }

@@ -96,13 +96,21 @@ impl AgentInvocation<'_> {
     /// Marks the session with this id to be saved when the program has ended. Call this only after
     /// the model has replied in this launch, because until then the files may lack the prompt.
     pub(super) fn note_conversation(&self, worktree: &Worktree, id: &str) {
-        self.note_charged_conversation(worktree, id, Usd::ZERO);
+        self.note_conversation_with(worktree, id, Usd::ZERO, true);
     }
 
-    /// Like [`Self::note_conversation`], with the value of [`SavedConversation::charged`].
-    pub(super) fn note_charged_conversation(&self, worktree: &Worktree, id: &str, charged: Usd) {
+    /// Like [`Self::note_conversation`], with the value of [`SavedConversation::charged`]. Unless
+    /// the session is sure to have the prompt, the next launch sends every section of it again.
+    pub(super) fn note_conversation_with(
+        &self,
+        worktree: &Worktree,
+        id: &str,
+        charged: Usd,
+        has_prompt: bool,
+    ) {
         if let Some(plan) = self.conversation {
-            let json = serde_json::to_vec(&(id, &plan.sections, charged)).unwrap_or_default();
+            let sections: &[Digest] = if has_prompt { &plan.sections } else { &[] };
+            let json = serde_json::to_vec(&(id, sections, charged)).unwrap_or_default();
             worktree.save_note(NOTE, &json);
         }
     }
