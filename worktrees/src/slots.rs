@@ -66,8 +66,9 @@ pub struct WholeWorktreePool {
     fill_time: Mutex<Option<Duration>>,
     /// Whoever holds this lock is about to find out `fill_time`.
     measuring: tokio::sync::Mutex<()>,
-    /// Worktrees wait in line for this lock, so that only the first of them polls.
-    polling: tokio::sync::Mutex<()>,
+    /// Worktrees wait in line for this lock, so that only the first of them polls. It holds how
+    /// long they have polled since the pool last grew, so that many short waits add up too.
+    polling: tokio::sync::Mutex<Duration>,
     /// The slots that this run has used.
     used: Mutex<HashSet<PathBuf>>,
 }
@@ -99,10 +100,16 @@ impl WholeWorktreePool {
         let measuring = self.measuring.lock().await;
         let fill_time = *self.fill_time.lock();
         let measuring = fill_time.is_none().then_some(measuring);
-        let deadline = Instant::now() + fill_time.unwrap_or_default().min(LONGEST_WAIT);
-        let _polling = self.polling.lock().await;
+        let longest_wait = fill_time.unwrap_or_default().min(LONGEST_WAIT);
+        let deadline = Instant::now() + longest_wait;
+        let mut polled = self.polling.lock().await;
         loop {
-            let may_grow = Instant::now() >= deadline || self.used.lock().len() < MIN_SLOTS;
+            let may_grow = Instant::now() >= deadline
+                || *polled >= longest_wait
+                || self.used.lock().len() < MIN_SLOTS;
+            if may_grow {
+                *polled = Duration::ZERO;
+            }
             let context = context.clone();
             let stop = stop.clone();
             let take = move || {
@@ -120,6 +127,7 @@ impl WholeWorktreePool {
                 });
             }
             tokio::time::sleep(POLL_INTERVAL).await;
+            *polled += POLL_INTERVAL;
         }
     }
 
