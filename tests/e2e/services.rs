@@ -21,18 +21,27 @@ fn project() -> Project {
 
 fn tiers() -> impl Iterator<Item = &'static str> {
     let has_python = can_run("python3 -V");
-    ["namespaces", "landlock"].into_iter().filter(move |tier| has_python && has_tier(tier))
+    ["namespaces", "landlock"]
+        .into_iter()
+        .filter(move |tier| has_python && has_tier(tier))
 }
 
 /// Returns a plan with these settings, in which each of four packages lists the check `c`.
 fn four_packages(settings: &str) -> String {
-    let package = |id| format!("{{ id = '{id}', writes = ['{id}'], command = 'echo > {id}', checks = ['c'] }}");
+    let package =
+        |id| format!("{{id='{id}', writes=['{id}'], command='echo > {id}', checks=['c']}}");
     let packages = ["a", "b", "c", "d"].map(package).join(", ");
     format!("goal = 'Use services'\npackages = [{packages}]\n{settings}")
 }
 
 fn run_in(project: &Project, tier: &str, plan: &str) -> CommandOutput {
-    project.ropewalk(&["run", project.write_plan(plan), "--json", "--isolation", tier])
+    project.ropewalk(&[
+        "run",
+        project.write_plan(plan),
+        "--json",
+        "--isolation",
+        tier,
+    ])
 }
 
 #[test]
@@ -43,7 +52,8 @@ fn each_check_has_its_own_service_even_on_a_port_that_the_host_uses() {
     let plan = four_packages(&format!(
         r#"
         services.counter = {{ run = "sleep 0.2; python3 counter.py {port}", port = {port} }}
-        checks.c = {{ run = "test $(python3 client.py {port}) = 1; test ! -e litter", services = ["counter"] }}
+        checks.c.run = "test $(python3 client.py {port}) = 1; test ! -e litter"
+        checks.c.services = ["counter"]
         checks.without.run = "! python3 client.py {port}"
         "#
     ));
@@ -51,11 +61,16 @@ fn each_check_has_its_own_service_even_on_a_port_that_the_host_uses() {
         let project = project();
         let output = run_in(&project, tier, &plan).exits(0);
         assert_eq!(output.package_fields("attempts"), [1; 4]);
-        assert!(project.events_of_kind("check_finished").len() <= 6, "a check was repeated");
+        assert!(
+            project.events_of_kind("check_finished").len() <= 6,
+            "a check was repeated"
+        );
         project.assert_nothing_is_left();
     }
     if can_run("python3 -V") {
-        run_in(&project(), "none", &plan.replace("checks.without", "#")).exits(3).prints("another server is using");
+        run_in(&project(), "none", &plan.replace("checks.without", "#"))
+            .exits(3)
+            .prints("another server is using");
     }
     assert!(of_host.accept().is_err());
 }
@@ -65,8 +80,11 @@ fn an_agent_gets_services_in_order_and_their_files_are_not_its_change() {
     let plan = r#"
         goal = "Use services"
         services.first = { run = "python3 counter.py 7001 &", ready = "test -e litter" }
-        services.second = { run = "python3 client.py 7001; python3 counter.py $PORT", port = 80, env = { PORT = "80" } }
-        agents.coder = { command = "echo $(python3 client.py 7001) $(python3 client.py 80) > a", services = ["first", "second"] }
+        services.second.run = "python3 client.py 7001; python3 counter.py $PORT"
+        services.second.port = 80
+        services.second.env = { PORT = "80" }
+        agents.coder.command = "echo $(python3 client.py 7001) $(python3 client.py 80) > a"
+        agents.coder.services = ["first", "second"]
         checks.any.run = "true"
         packages = [{ id = "one", writes = ["**"], agent = "coder" }]
     "#;
@@ -83,9 +101,18 @@ fn an_agent_gets_services_in_order_and_their_files_are_not_its_change() {
 fn a_service_that_does_not_start_at_base_either_blames_nobody_and_shows_its_output() {
     let project = project();
     let failures = [
-        ("run = 'echo no $((6*7)) >&2; exit 9', port = 7001", "exited with 9"),
-        ("run = 'echo no $((6*7)); sleep 1000', port = 7001, timeout = '1s'", "did not open port 7001"),
-        ("run = 'sleep 1000', ready = 'echo no $((6*7)); false', timeout = '1s'", "did not pass its `ready`"),
+        (
+            "run = 'echo no $((6*7)) >&2; exit 9', port = 7001",
+            "exited with 9",
+        ),
+        (
+            "run = 'echo no $((6*7)); sleep 1000', port = 7001, timeout = '1s'",
+            "did not open port 7001",
+        ),
+        (
+            "run = 'sleep 1000', ready = 'echo no $((6*7)); false', timeout = '1s'",
+            "did not pass its `ready`",
+        ),
     ];
     for (service, cause) in failures {
         let plan = project.write_plan(&format!(
@@ -94,7 +121,11 @@ fn a_service_that_does_not_start_at_base_either_blames_nobody_and_shows_its_outp
             checks.c = {{ run = 'true', services = ['db'] }}
             packages = [{{ id = 'one', writes = ['a'], command = 'echo > a', checks = ['c'] }}]"
         ));
-        project.ropewalk(&["run", plan]).exits(3).prints(cause).prints("no 42");
+        project
+            .ropewalk(&["run", plan])
+            .exits(3)
+            .prints(cause)
+            .prints("no 42");
         assert!(project.events_of_kind("attempt_failed").is_empty());
     }
 
@@ -103,7 +134,10 @@ fn a_service_that_does_not_start_at_base_either_blames_nobody_and_shows_its_outp
         agents.coder = { command = 'echo > a', services = ['db'] }
         checks.c.run = 'true'
         packages = [{ id = 'one', writes = ['a'], agent = 'coder' }]";
-    project.ropewalk(&["run", project.write_plan(of_agent)]).exits(3).prints("no 42");
+    project
+        .ropewalk(&["run", project.write_plan(of_agent)])
+        .exits(3)
+        .prints("no 42");
     assert!(project.events_of_kind("attempt_started").is_empty());
     project.assert_nothing_is_left();
 }
@@ -126,7 +160,10 @@ fn a_change_that_breaks_a_service_fails_its_attempt() {
         command = "[ $ROPEWALK_ATTEMPT = 1 ] && echo 'import absent' > counter.py || cat > prompt"
     "#;
     let prompt = project.file_at(&project.run(plan).exits(0).json()["commit"], "prompt");
-    assert!(prompt.contains("service app exited with 1") && prompt.contains("'absent'"), "{prompt}");
+    assert!(
+        prompt.contains("service app exited with 1") && prompt.contains("'absent'"),
+        "{prompt}"
+    );
 }
 
 #[test]
@@ -137,14 +174,26 @@ fn a_service_ends_when_the_supervisor_is_killed_and_starts_again_on_resume() {
             r#"
             goal = "Be killed"
             sandbox.reads = ["{flag}"]
-            services.db = { run = "trap '' TERM; setsid python3 counter.py 7001 {flag} &", port = 7001 }
-            checks.c = { run = "until [ -s {flag} ]; do sleep 0.05; done; python3 client.py 7001", services = ["db"] }
+            services.db.run = "trap '' TERM; setsid python3 counter.py 7001 {flag} &"
+            services.db.port = 7001
+            checks.c.run = "until [ -s {flag} ]; do sleep 0.05; done; python3 client.py 7001"
+            checks.c.services = ["db"]
             packages = [{ id = "one", writes = ["a"], command = "echo > a" }]
             "#,
         );
         let running = project.spawn(&["run", plan, "--isolation", tier]);
-        wait_until("the check", || project.processes().iter().any(|line| line.contains("until")));
-        assert!(project.processes().iter().any(|line| line.contains("counter.py")));
+        wait_until("the check", || {
+            project
+                .processes()
+                .iter()
+                .any(|line| line.contains("until"))
+        });
+        assert!(
+            project
+                .processes()
+                .iter()
+                .any(|line| line.contains("counter.py"))
+        );
         running.signal("KILL");
         running.wait();
         project.assert_nothing_is_left();
@@ -187,7 +236,11 @@ fn four_checks_at_once_each_have_their_own_postgresql_and_redis() {
         let project = project();
         let output = run_in(&project, tier, &plan).exits(0);
         assert_eq!(output.package_fields("attempts"), [1; 4]);
-        assert_eq!(project.events_of_kind("check_finished").len(), 5, "a check was repeated");
+        assert_eq!(
+            project.events_of_kind("check_finished").len(),
+            5,
+            "a check was repeated"
+        );
         project.assert_nothing_is_left();
     }
 }
@@ -199,11 +252,22 @@ fn a_faulty_service_is_refused_before_anything_runs() {
         ("services.db.run = 'x'", "does not say when it is ready"),
         ("services.db.port = 1", "does not say what to run"),
         ("services.db = { run = 'x', port = 70000 }", "not a port"),
-        ("services.db = { image = 'https://x', port = 1 }", "not the name of an image"),
-        ("services.bd = { run = 'x', port = 1 }", "\"db\" is not defined"),
-        ("services.db = { run = 'x', port = 1 }\nservices.x = { run = 'x', port = 1 }", "both use port 1"),
+        (
+            "services.db = { image = 'https://x', port = 1 }",
+            "not the name of an image",
+        ),
+        (
+            "services.bd = { run = 'x', port = 1 }",
+            "\"db\" is not defined",
+        ),
+        (
+            "services.db = { run = 'x', port = 1 }\nservices.x = { run = 'x', port = 1 }",
+            "both use port 1",
+        ),
     ] {
-        let plan = four_packages(&format!("{settings}\nchecks.c = {{ run = 'true', services = ['db', 'x'] }}"));
+        let plan = four_packages(&format!(
+            "{settings}\nchecks.c = {{ run = 'true', services = ['db', 'x'] }}"
+        ));
         project.run(&plan).exits(2).prints(cause);
     }
 }
