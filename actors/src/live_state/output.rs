@@ -14,6 +14,10 @@ use super::{LiveState, Source, Writer};
 const WRITE_DELAY: Duration = Duration::from_millis(250);
 /// The most that one write stores of a source's output. If there is more, the start is left out.
 const MAX_CHUNK_BYTES: u64 = 32 << 10;
+/// A source that prints this much between two writes is too fast for anyone to read, so a much
+/// smaller part of its output is stored.
+const FLOOD_BYTES: u64 = 256 << 10;
+const FLOOD_CHUNK_BYTES: u64 = 2 << 10;
 /// How much of the end of a source's output stays in the store.
 const MAX_KEPT_BYTES: usize = 128 << 10;
 /// About how much a chunk takes in the store besides its text.
@@ -91,7 +95,11 @@ fn next_chunk(source: &Source, offset: u64) -> Option<OutputChunk> {
         if output.len() == offset {
             return None;
         }
-        let start = offset.max(output.len().saturating_sub(MAX_CHUNK_BYTES));
+        let max_bytes = match output.len() - offset {
+            FLOOD_BYTES.. => FLOOD_CHUNK_BYTES,
+            _ => MAX_CHUNK_BYTES,
+        };
+        let start = offset.max(output.len().saturating_sub(max_bytes));
         (start, output.since(start), output.last_line())
     };
     // The rest of a character that has been cut in two comes with the next chunk.

@@ -74,7 +74,7 @@ impl LiveKey {
     }
 }
 
-/// A reader's wish to see the edits of running agents. A supervisor looks for edits only on request.
+/// Asks for the edits of running agents. A supervisor looks for edits only on request.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct EditsRequest {
     /// The package whose edits are wanted, or `None` for all packages.

@@ -17,6 +17,9 @@ use crate::error::StoreError;
 
 /// How long another process may keep SQLite locked before a statement fails.
 const SQLITE_BUSY_TIMEOUT: Duration = Duration::from_secs(10);
+/// Live output is rewritten all the time, so the write-ahead log always grows to this many pages,
+/// which are 1 MiB.
+const SQLITE_WAL_PAGES: &str = "256";
 /// A call waits for SQLite's one connection for as long as that takes, but sqlx needs a limit.
 const SQLITE_ACQUIRE_TIMEOUT: Duration = Duration::from_hours(24);
 
@@ -51,6 +54,7 @@ impl Database {
             .create_if_missing(true)
             .journal_mode(SqliteJournalMode::Wal)
             .synchronous(SqliteSynchronous::Full)
+            .pragma("wal_autocheckpoint", SQLITE_WAL_PAGES)
             .busy_timeout(SQLITE_BUSY_TIMEOUT)
             .disable_statement_logging();
         Self::Sqlite(pool_options(1, SQLITE_ACQUIRE_TIMEOUT).connect_lazy_with(options))
