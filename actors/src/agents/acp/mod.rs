@@ -163,7 +163,9 @@ async fn command_in_image(command: &str, worktree: &Worktree) -> Option<String> 
         .next()
         .filter(|name| !name.contains('/') && worktree.image_lacks_program(name))?;
     let program = locate(name, &std::env::var_os("PATH")?)?;
-    let reads = vec![installation_of(&program).to_owned()];
+    let mut reads = vec![installation_of(&program).to_owned()];
+    // The program may itself be an interpreter, which finds its standard library from its own path.
+    reads.extend(program.ancestors().nth(2).map(|prefix| prefix.join("lib")));
     let words = worktree.add_host_program(vec![program], reads).await?;
     let quoted = shlex::try_join(words.iter().filter_map(|word| word.to_str())).ok()?;
     Some(command.replacen(name, &quoted, 1))
