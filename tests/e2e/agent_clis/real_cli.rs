@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use crate::gateway::{KEY, assert_cost_matches_provider, route};
 use crate::harness::{has_tier, wait_until};
+use crate::images::IMAGE_SH;
 use crate::presets::with_real_cli;
 
 #[derive(Clone, Copy)]
@@ -453,3 +454,34 @@ test_each_cli!(
     resumes_in_another_directory_without_its_secrets,
     uses_the_repositorys_setup
 );
+
+/// The image has no Node.js, and only the libraries that bash needs.
+#[test]
+fn each_cli_of_the_host_runs_its_commands_in_an_image() {
+    for cli in [CLAUDE, CODEX, GEMINI, OPENCODE] {
+        let Some(project) = with_real_cli(cli.preset, &[]).filter(|_| has_tier("namespaces"))
+        else {
+            return;
+        };
+        let project = project.with_env("PROVIDER_KEY", KEY);
+        project.write("../rootfs/etc/marker", "in-the-image");
+        project.sh(&format!("{IMAGE_SH} copy ../rootfs bash sh cat env rm"));
+        project.sh(&format!("{IMAGE_SH} pack ../image '{{}}' ../rootfs"));
+        let upstream =
+            ScriptedProvider::start([cli.shell("type node || cat /etc/marker > a"), done()]);
+        let run = project.run(&format!(
+            r#"
+            goal = "Work in an image"
+            limits.attempts = 1
+            worktree.image = "oci:../image"
+            agents.coder = {{ {} }}
+            checks.any.run = "true"
+            packages = [{{ id = "only", task = "Copy it", writes = ["a"], agent = "coder" }}]"#,
+            cli.agent(&upstream)
+        ));
+        assert_eq!(
+            project.file_at(&run.exits(0).json()["commit"], "a"),
+            "in-the-image"
+        );
+    }
+}
