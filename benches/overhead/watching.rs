@@ -91,7 +91,8 @@ fn script() -> String {
     let event = |kind, block| json!({"type": kind, "message": {"content": [block]}});
     let words = "I will run the tests again, and then read what they print.";
     let message = event("assistant", json!({"type": "text", "text": words}));
-    let input = json!({"command": "cargo test --workspace"});
+    // The calls differ, so that no agent is stopped for repeating itself.
+    let input = json!({"command": "cargo test case_'$step'"});
     let call = json!({"type": "tool_use", "id": "t", "name": "Bash", "input": input});
     let output = "test a_module::a_test_with_a_fairly_long_name ... ok\n".repeat(20);
     let result = json!({"type": "tool_result", "tool_use_id": "t", "content": output});

@@ -121,7 +121,7 @@ impl LocalRunService {
         Ok(LogReader::new(self.store.clone(), run, skip))
     }
 
-    /// Starts to read what [`RunService::watch`] gives, for the run that [`Self::find_entry`] finds.
+    /// Starts to read the updates of the run that [`Self::find_entry`] finds.
     pub async fn watch_reader(
         &self,
         prefix: &str,
