@@ -122,7 +122,7 @@ fn a_reporters_arguments_reach_the_runner_through_other_scripts_and_workspace_to
         (
             "pnpm-lock.yaml",
             "pnpm -r run test",
-            "bail=false CI=true pnpm test --reporter",
+            "bail=false CI=true pnpm run test --reporter",
         ),
     ] {
         let scripts = format!(r#"{{"test": "{script}", "unit": "jest"}}"#);

@@ -9,7 +9,9 @@ use super::command_runner::{CommandRunner, NotRun};
 use super::results::CommandFailure;
 use crate::machine::Machine;
 
-const LIST_PROGRAMS: &str = "IFS=:; for folder in $PATH; do ls \"$folder\" || true; done";
+/// Uses only the shell, because a small image may have no `ls`.
+const LIST_PROGRAMS: &str = "\
+    IFS=:; for folder in $PATH; do for file in \"$folder\"/*; do echo \"${file##*/}\"; done; done";
 
 /// The programs of an image, with the user's own variables and files.
 pub(super) struct ImageMachine<'a> {

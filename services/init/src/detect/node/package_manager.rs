@@ -56,7 +56,7 @@ impl PackageManager {
             _ => "install",
         };
         let test_members_arguments = match tool {
-            Tool::Pnpm => "--recursive --no-bail test",
+            Tool::Pnpm => "--recursive --no-bail run test",
             Tool::Yarn if is_modern_yarn => "workspaces foreach --all run test",
             Tool::Yarn => "workspaces run test",
             Tool::Bun => "run --filter '*' test",
@@ -76,10 +76,11 @@ impl PackageManager {
         }
     }
 
-    /// Returns the command that runs the `test` script. `bun test` would ignore that script.
+    /// Returns the command that runs the `test` script. `bun test` would ignore that script, and
+    /// before version 10, `pnpm test` would take the runner's options for its own.
     pub fn test_command(&self) -> String {
         match self.tool {
-            Tool::Bun => "bun run test".to_owned(),
+            Tool::Bun | Tool::Pnpm => format!("{} run test", self.program),
             _ => format!("{} test", self.program),
         }
     }
