@@ -345,6 +345,7 @@ impl Worktree {
     }
 
     /// Commits what commands have changed. Carried files and setup's output are never included.
+    /// No command may be running, because it could replace a file with a symlink meanwhile.
     pub async fn capture(&self, message: &str, stamp: CommitTime) -> Result<CapturedChange> {
         let message = message.to_owned();
         let capture = self.run_blocking(move |inner| {
@@ -368,6 +369,21 @@ impl Worktree {
     /// be called while a command runs. It blocks, and returns `None` if the files cannot be listed,
     /// as happens when the command removes a directory at that moment.
     pub fn edit_reader(&self, since: CommitId) -> impl FnMut() -> Option<Edits> + Send + use<> {
+        let mut read = self.preview_reader(since);
+        move || read().map(|(edits, _)| edits)
+    }
+
+    /// Like [`Self::edit_reader`], but the function returns the [`EditPreview::fingerprint`] of
+    /// what commands have changed.
+    pub fn fingerprint_reader(&self) -> impl FnMut() -> Option<u64> + Send + use<> {
+        let mut read = self.preview_reader(self.0.work_dirs.commit.clone());
+        move || read().map(|(_, fingerprint)| fingerprint)
+    }
+
+    fn preview_reader(
+        &self,
+        since: CommitId,
+    ) -> impl FnMut() -> Option<(Edits, u64)> + Send + use<> {
         let inner = self.0.clone();
         let context = &inner.work_dirs.context;
         let repository = context.config.repository.clone();
@@ -380,7 +396,8 @@ impl Worktree {
                 message: "",
                 stamp: CommitTime { seconds: 0 },
             };
-            inner.work_dirs.preview(options, &mut preview).ok()?
+            let edits = inner.work_dirs.preview(options, &mut preview).ok()??;
+            Some((edits, preview.fingerprint()))
         }
     }
 

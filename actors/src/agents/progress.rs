@@ -1,10 +1,15 @@
 //! Stops an agent's program that makes tool calls but no progress.
 
+use std::mem;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 use ropewalk_topology::AgentOutcome;
 use ropewalk_topology::TranscriptEntry;
 use ropewalk_topology::agent::ToolCallMonitor;
-use ropewalk_worktrees::{CapturedChange, CommitTime, Worktree};
+use ropewalk_worktrees::Worktree;
 use tokio::sync::watch;
+use tokio::task::spawn_blocking;
 
 /// Follows the tool calls of one launch.
 #[derive(Default)]
@@ -28,17 +33,15 @@ impl ProgressWatch {
         let monitor = self.0.clone();
         let mut repeats = monitor.subscribe();
         async move {
-            let mut known_tree = None;
+            let read_fingerprint = Arc::new(Mutex::new(worktree.fingerprint_reader()));
+            let mut known_fingerprint = 0;
             loop {
                 // This cannot fail, because `monitor` is a sender.
                 _ = repeats.changed().await;
                 let termination = repeats.borrow_and_update().termination();
-                let captured = worktree.capture("Work in progress", CommitTime { seconds: 0 });
-                let has_changed = match captured.await {
-                    Ok(CapturedChange::Unchanged) => known_tree.take().is_some(),
-                    Ok(CapturedChange::Changed { snapshot, .. }) => {
-                        known_tree.replace(snapshot.tree) != known_tree
-                    }
+                let read = read_fingerprint.clone();
+                let has_changed = match spawn_blocking(move || read.lock()()).await {
+                    Ok(Some(new)) => mem::replace(&mut known_fingerprint, new) != new,
                     // Files that cannot be compared are no reason to stop the agent.
                     _ => true,
                 };

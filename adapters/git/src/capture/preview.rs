@@ -4,6 +4,7 @@
 //! a file again only if the file has changed since the last preview.
 
 use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::{Duration, SystemTime};
 
 use git2::Oid;
@@ -35,6 +36,7 @@ pub struct EditPreview {
     since: CommitId,
     /// What was found out about each version of a file. `None` means that it does not differ.
     known: BTreeMap<RepoPath, (Version, Option<EditedFile>)>,
+    fingerprint: u64,
 }
 
 /// Identifies a file's current content without reading it.
@@ -47,6 +49,18 @@ enum Version {
         bytes: u64,
         changed_at: SystemTime,
     },
+}
+
+impl Version {
+    fn hash_metadata(self, hasher: &mut DefaultHasher) {
+        let metadata = match self {
+            Self::OnDisk {
+                bytes, changed_at, ..
+            } => Some((bytes, changed_at)),
+            Self::Deleted | Self::Committed(_) => None,
+        };
+        metadata.hash(hasher);
+    }
 }
 
 /// One side of a file's diff.
@@ -64,7 +78,14 @@ impl EditPreview {
             secrets,
             since,
             known: BTreeMap::new(),
+            fingerprint: 0,
         }
+    }
+
+    /// Returns a hash of the edits in the last preview, or 0 if there were none. A file whose
+    /// content is not shown is represented by its size and the time of its last change.
+    pub fn fingerprint(&self) -> u64 {
+        self.fingerprint
     }
 
     /// Describes the files of a commit.
@@ -124,8 +145,10 @@ impl EditPreview {
         let mut known = BTreeMap::new();
         let mut edits = Edits::default();
         let mut patch_bytes = 0;
+        let mut hasher = DefaultHasher::new();
         for (path, version) in versions {
             if edits.files.len() == MAX_FILES {
+                version.hash_metadata(&mut hasher);
                 edits.file_count += 1;
                 continue;
             }
@@ -137,6 +160,10 @@ impl EditPreview {
                 }
             };
             if let Some(file) = &file {
+                file.patch.hash(&mut hasher);
+                if file.added + file.removed == 0 {
+                    version.hash_metadata(&mut hasher);
+                }
                 patch_bytes += file.patch.len();
                 edits.file_count += 1;
                 edits.files.push(file.clone());
@@ -148,6 +175,10 @@ impl EditPreview {
         }
         drop(attributes);
         self.known = known;
+        self.fingerprint = match edits.file_count {
+            0 => 0,
+            _ => hasher.finish(),
+        };
         Ok(edits)
     }
 
