@@ -22,8 +22,32 @@ use crate::context::Context;
 use crate::error::Error;
 
 const NOTE: &str = "conversation";
-/// Directories with these names hold downloads and logs, and never a conversation.
-const SKIPPED_DIRECTORIES: [&str; 5] = [".cache", ".npm", "node_modules", "log", "logs"];
+/// Directories with these names hold downloads, logs or keys, and never a conversation.
+const SKIPPED_DIRECTORIES: [&str; 8] = [
+    ".cache",
+    ".npm",
+    "node_modules",
+    "log",
+    "logs",
+    ".ssh",
+    ".aws",
+    ".gnupg",
+];
+/// A file whose name has one of these words holds a sign-in or a key. The run does not know such a
+/// key if the agent obtained it by itself, and so could not redact it.
+const SIGN_IN_WORDS: [&str; 11] = [
+    "auth",
+    "oauth",
+    "creds",
+    "credentials",
+    "secrets",
+    "token",
+    "tokens",
+    "env",
+    "netrc",
+    "npmrc",
+    "pem",
+];
 
 /// A saved conversation that is ready to be loaded.
 pub(super) struct RestoredConversation {
@@ -138,7 +162,7 @@ pub(super) async fn save(
         let text = format!("the conversation of {role} was not saved: {cause}");
         context.journal.record_notice(role, context.redact(&text))
     };
-    let files = match worktree
+    let mut files = match worktree
         .written_home_files(&paths, is_skipped, MAX_MIB << 20)
         .await
     {
@@ -146,6 +170,7 @@ pub(super) async fn save(
         Ok(None) => return report(&format_args!("its files are larger than {MAX_MIB} MiB")),
         Err(error) => return report(&error),
     };
+    files.retain(|(path, _)| !is_sign_in(path) && secrets.find(path.as_bytes()).is_none());
     let encoded = match Archive::new(directory_of(worktree), files).await {
         Ok(archive) if archive.is_empty() => return Ok(()),
         Ok(archive) => archive.encode(secrets.clone()).await,
@@ -171,6 +196,12 @@ fn is_skipped(directory: &RepoPath) -> bool {
     SKIPPED_DIRECTORIES
         .iter()
         .any(|name| directory.file_name() == name.as_bytes())
+}
+
+fn is_sign_in(file: &RepoPath) -> bool {
+    let name = String::from_utf8_lossy(file.file_name()).to_lowercase();
+    name.split(['.', '_', '-'])
+        .any(|word| SIGN_IN_WORDS.contains(&word))
 }
 
 fn directory_of(worktree: &Worktree) -> String {
