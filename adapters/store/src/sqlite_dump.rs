@@ -12,6 +12,11 @@ use sqlx::{AssertSqlSafe, ConnectOptions, Connection, SqliteConnection};
 
 /// A damaged database could otherwise keep a query running forever.
 const TIME_LIMIT: Duration = Duration::from_secs(20);
+/// The most memory that the rows may take. A small file can have far larger rows, because a
+/// column's default value is stored only once.
+const MAX_ROWS_MIB: i64 = 128;
+/// About how much memory a value takes besides its text.
+const VALUE_OVERHEAD_BYTES: usize = size_of::<Value>();
 /// The only statements that a dump may contain. None of them can touch another file.
 const SCHEMA_STATEMENTS: [&str; 3] = ["CREATE TABLE ", "CREATE INDEX ", "CREATE UNIQUE INDEX "];
 
@@ -27,6 +32,9 @@ pub enum SqliteDumpError {
     /// The schema has a view, a trigger or a virtual table.
     #[error("the database has more than ordinary tables and indexes")]
     UnsupportedSchema,
+    /// The rows would take too much memory.
+    #[error("the database's rows are larger than {MAX_ROWS_MIB} MiB")]
+    TooLarge,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -50,12 +58,26 @@ pub async fn dump_sqlite(path: &Path) -> Result<String, SqliteDumpError> {
     check_schema(&schema)?;
 
     let mut tables = BTreeMap::new();
+    let mut bytes_left = MAX_ROWS_MIB << 20;
     for (_, table, _) in objects.into_iter().filter(|(kind, ..)| kind == "table") {
         let columns: Vec<String> = sqlx::query_scalar("SELECT name FROM pragma_table_info($1)")
             .bind(&table)
             .fetch_all(&mut connection)
             .await?;
         let columns: Vec<_> = columns.iter().map(|name| quote(name)).collect();
+        let measure = format!(
+            "SELECT coalesce(sum(length(CAST(json_array({}) AS BLOB)) + {}), 0) FROM {}",
+            columns.join(", "),
+            columns.len() * VALUE_OVERHEAD_BYTES,
+            quote(&table)
+        );
+        let bytes: i64 = sqlx::query_scalar(AssertSqlSafe(measure))
+            .fetch_one(&mut connection)
+            .await?;
+        bytes_left -= bytes;
+        if bytes_left < 0 {
+            return Err(SqliteDumpError::TooLarge);
+        }
         let select = format!(
             "SELECT json_group_array(json_array({})) FROM {}",
             columns.join(", "),
@@ -159,5 +181,24 @@ mod tests {
         view.execute(&mut writer).await.unwrap();
         let refused = dump_sqlite(&original).await;
         assert!(matches!(refused, Err(SqliteDumpError::UnsupportedSchema)));
+    }
+
+    #[tokio::test]
+    async fn a_small_file_with_huge_rows_is_refused() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("database");
+        let mut writer = open(&path).await.unwrap();
+        let statements = format!(
+            "CREATE TABLE t (id);
+             WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 1400)
+             INSERT INTO t SELECT i FROM n;
+             ALTER TABLE t ADD COLUMN padding DEFAULT '{}';",
+            "x".repeat(100_000)
+        );
+        let created = sqlx::raw_sql(AssertSqlSafe(statements)).execute(&mut writer);
+        created.await.unwrap();
+        assert!(path.metadata().unwrap().len() < 1 << 20);
+        let refused = dump_sqlite(&path).await;
+        assert!(matches!(refused, Err(SqliteDumpError::TooLarge)));
     }
 }
