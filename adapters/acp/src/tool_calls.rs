@@ -118,8 +118,22 @@ fn output_text(content: Vec<ToolCallContent>, raw_output: Option<Value>) -> Stri
     });
     let parts: Vec<String> = parts.collect();
     match raw_output {
-        Some(Value::String(text)) if parts.is_empty() => text,
-        Some(output) if parts.is_empty() && !output.is_null() => output.to_string(),
+        Some(output) if parts.is_empty() => plain_text(output),
         _ => parts.join("\n"),
     }
+}
+
+/// Writes a value without JSON's escapes, which would keep a secret in it from being redacted.
+fn plain_text(value: Value) -> String {
+    let lines: Vec<_> = match value {
+        Value::Null => return String::new(),
+        Value::String(text) => return text,
+        Value::Array(items) => items.into_iter().map(plain_text).collect(),
+        Value::Object(fields) => fields
+            .into_iter()
+            .map(|(name, value)| format!("{name}: {}", plain_text(value)))
+            .collect(),
+        other => return other.to_string(),
+    };
+    lines.join("\n")
 }
