@@ -346,3 +346,12 @@ fn the_built_in_agent_has_the_same_transcript_and_shows_its_edits_while_it_works
     let log = project.ropewalk(&["log"]).prints("said: Let me see.\n");
     assert_eq!(log.stdout.matches("create b.txt").count(), 1, "{log}");
 }
+
+#[test]
+fn a_cli_whose_events_are_malformed_or_have_too_many_values_fails_with_that_cause() {
+    for script in [r#"echo '{"type": broken'"#, "echo \"[$(seq -s, 200000)]\""] {
+        let (project, plan) = with_fake_claude(project(), script);
+        let run = project.run(&plan).exits(1);
+        run.prints("an event that was malformed or too large");
+    }
+}

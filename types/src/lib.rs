@@ -13,6 +13,7 @@ mod git_objects;
 mod grants;
 mod ids;
 mod image;
+pub mod json;
 mod model;
 pub mod paths;
 mod process;

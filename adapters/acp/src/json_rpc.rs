@@ -1,5 +1,6 @@
 //! Reads and writes JSON-RPC 2.0 messages, each of which is one line of UTF-8.
 
+use ropewalk_types::json::{MAX_VALUES, count_values};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -8,8 +9,6 @@ use crate::error::AcpError;
 
 /// The longest message. A tool call may hold a whole file twice, before and after an edit.
 const MAX_LINE_BYTES: usize = 16 << 20;
-/// The most values in one message. A parsed value takes far more memory than its text.
-const MAX_VALUES: usize = 100_000;
 /// How much of a malformed line an error keeps. The caller shortens it after it has redacted it.
 const MAX_QUOTED_BYTES: usize = 16 << 10;
 const METHOD_NOT_FOUND: i64 = -32601;
@@ -98,22 +97,6 @@ fn response_error(error: &Value) -> ResponseError {
         code: error["code"].as_i64().unwrap_or_default(),
         message,
     }
-}
-
-/// Estimates the number of values in JSON text, by counting the separators outside its strings.
-fn count_values(json: &[u8]) -> usize {
-    let mut count = 0;
-    let mut is_in_string = false;
-    let mut bytes = json.iter();
-    while let Some(byte) = bytes.next() {
-        match byte {
-            b'\\' => _ = bytes.next(),
-            b'"' => is_in_string = !is_in_string,
-            b',' | b'[' | b'{' if !is_in_string => count += 1,
-            _ => {}
-        }
-    }
-    count
 }
 
 /// Converts the parameters or the result of a message to the type that the protocol gives them.

@@ -3,6 +3,7 @@
 use std::mem;
 use std::time::SystemTime;
 
+use ropewalk_types::json::{MAX_VALUES, count_values};
 use ropewalk_types::{Cost, TokenCounts, TranscriptEntry, Usd};
 use serde_json::Value;
 
@@ -80,6 +81,7 @@ pub struct OutputParser {
     partial_line: Vec<u8>,
     stderr_tail: Vec<u8>,
     state: ParserState,
+    has_malformed_event: bool,
 }
 
 impl OutputParser {
@@ -89,6 +91,7 @@ impl OutputParser {
             partial_line: Vec::new(),
             stderr_tail: Vec::new(),
             state: ParserState::default(),
+            has_malformed_event: false,
         }
     }
 
@@ -100,16 +103,27 @@ impl OutputParser {
             self.partial_line.extend_from_slice(&part[..kept]);
             if part.ends_with(b"\n") {
                 let line = mem::take(&mut self.partial_line);
+                if count_values(&line) > MAX_VALUES {
+                    self.has_malformed_event = true;
+                    continue;
+                }
                 match serde_json::from_slice(&line) {
                     Ok(event) => (self.parse_event)(&event, &mut self.state),
                     // A broken event is not shown, because its escapes could hide a secret.
-                    Err(_) if line.starts_with(b"{") || !line.ends_with(b"\n") => {}
+                    Err(_) if line.starts_with(b"{") || !line.ends_with(b"\n") => {
+                        self.has_malformed_event = true;
+                    }
                     Err(_) if line.trim_ascii().is_empty() => {}
                     Err(_) => self.state.updates.push(OutputUpdate::PlainText(line)),
                 }
             }
         }
         mem::take(&mut self.state.updates)
+    }
+
+    /// Whether an event has been ignored because it was not valid JSON or was too large.
+    pub fn has_malformed_event(&self) -> bool {
+        self.has_malformed_event
     }
 
     /// Takes the next bytes of standard error. A CLI that cannot sign in may say so only there.

@@ -118,6 +118,7 @@ impl OutputHandler for CliOutput<'_> {
         stop_reason: Option<AgentOutcome>,
     ) -> Result<(AgentOutcome, String), Error> {
         let mut state = self.state;
+        let has_malformed_event = self.parser.has_malformed_event();
         state.apply(self.parser.finish());
         let mut has_reached_cap = false;
         if let Some(cost) = state.cost.take() {
@@ -143,6 +144,9 @@ impl OutputHandler for CliOutput<'_> {
             }
             Some(CliResult::Error(_)) if has_reached_cap => AgentOutcome::OutOfBudget,
             Some(CliResult::Error(message)) => AgentOutcome::NoResult(headline(&message)),
+            None if exit == Exit::SUCCESS && has_malformed_event => AgentOutcome::NoResult(
+                "it exited without one, after an event that was malformed or too large".into(),
+            ),
             None if exit == Exit::SUCCESS => AgentOutcome::NoResult("it exited without one".into()),
             Some(CliResult::Success(_)) | None => AgentOutcome::of(exit),
         };
