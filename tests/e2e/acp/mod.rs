@@ -100,6 +100,50 @@ fn a_secret_is_redacted_even_if_it_is_split_between_chunks() {
 }
 
 #[test]
+fn a_secret_in_a_structured_tool_result_is_redacted() {
+    let project = project().with_env("MY_TOKEN", "a-made-up\"secret\\value");
+    let code = "update('tool_call', toolCallId='t', title='Show it', status='completed', \
+        rawOutput=dict(stdout=[env['MY_TOKEN']])); write('a.txt', 'hello')";
+    let agent = agent("coder", code);
+    project
+        .run(&format!("sandbox.env = ['MY_TOKEN']\n{agent}{ONE_PACKAGE}"))
+        .exits(0);
+    let log = full_log(&project);
+    assert!(
+        log.contains("stdout: [redacted MY_TOKEN]") && !log.contains("a-made-up"),
+        "{log}"
+    );
+}
+
+#[test]
+fn a_sign_in_is_left_out_of_a_saved_conversation() {
+    let code = "path = SESSIONS + '/oauth_creds.json'; was_kept = os.path.exists(path); \
+        write(path, 'a-made-up-sign-in'); \
+        write('a.txt', 'hello' if len(history) == 2 and not was_kept else 'no')";
+    let agent = agent("coder", code);
+    let plan = ONE_PACKAGE.replace("writes =", "checks = ['greets'], writes =");
+    project()
+        .run(&format!("limits.attempts = 2\n{agent}{plan}"))
+        .exits(0);
+}
+
+#[test]
+fn looking_for_progress_leaves_the_files_of_a_running_agent_as_they_are() {
+    let project = project();
+    let code = "write('a.txt', 'hello'); os.chmod('a.txt', 0); \
+        [(update('tool_call', toolCallId=str(n), title='Look again', status='completed'), \
+        time.sleep(0.2), os.stat('a.txt').st_mode & 0o777 and sys.exit()) for n in range(500)]";
+    one_attempt(&project, code).exits(1);
+    project.ropewalk(&["show"]).prints("no progress");
+}
+
+#[test]
+fn repeated_calls_that_change_a_binary_file_are_progress() {
+    let code = "[(write('a.txt', 'hello' + chr(0) * n), time.sleep(0.05)) for n in range(1, 15)]";
+    one_attempt(&project(), code).exits(0);
+}
+
+#[test]
 fn an_agent_can_take_every_role() {
     let project = project();
     project.write(

@@ -216,6 +216,42 @@ fn content_is_sent_when_asked_for_but_never_a_secret_or_a_hidden_check() {
 }
 
 #[test]
+fn the_messages_and_tool_calls_that_a_program_reports_become_spans() {
+    let plan = r#"
+        goal = "Greet"
+        agent = "coder"
+        checks.ok.run = "true"
+        packages = [{ id = "p", task = "Greet", writes = ["a.txt"] }]
+        agents.coder.acp = """exec python3 agent.py "say('CONTENT-of-', 'message'); \
+            write('a.txt', 'hello'); update('tool_call', toolCallId='t', title='CONTENT-of-call', \
+            kind='execute', status='failed', rawOutput='CONTENT-of-result')" """
+    "#;
+    for has_content in [false, true] {
+        let collector = Collector::start();
+        let capture = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT";
+        let project = Project::new(&[("agent.py", include_str!("../acp/scripted_agent.py"))])
+            .with_env(ENDPOINT, &collector.url)
+            .with_env(capture, if has_content { "true" } else { "false" });
+        let report = project.run(plan).exits(0).json();
+        let spans = collector.spans_after(1);
+        assert_one_trace(&spans, &report["run"]);
+        let agent = named(&spans, "invoke_agent coder");
+        for name in ["message", "execute_tool edit", "execute_tool execute"] {
+            assert_eq!(named(&spans, name).parent_span_id, agent.span_id, "{name}");
+        }
+        let failed = named(&spans, "execute_tool execute");
+        assert_eq!(attribute(&failed.attributes, "error.type"), "failed");
+        for (span, text) in [
+            (named(&spans, "message"), "CONTENT-of-message"),
+            (failed, "CONTENT-of-call"),
+            (failed, "CONTENT-of-result"),
+        ] {
+            assert_eq!(format!("{span:?}").contains(text), has_content, "{text}");
+        }
+    }
+}
+
+#[test]
 fn the_standard_variables_set_the_path_the_headers_the_encoding_and_the_resource() {
     let collector = Collector::start();
     let project = Project::new(&[])
