@@ -2,10 +2,13 @@
 //!
 //! Both use a private copy of the index, so what the user has staged stays as it is.
 
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::fs::{self, File};
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use ropewalk_types::{ChangeKind, CommitId, Snapshot};
+use ropewalk_types::{ChangeKind, CommitId, RepoPath, Snapshot};
 use tempfile::TempDir;
 
 use crate::command::GitCommand;
@@ -65,23 +68,53 @@ impl Repository {
     /// an ignored file is in the way.
     pub fn apply_to_checkout(&self, work: &UncommittedWork, result: &CommitId) -> Result<()> {
         let from = &work.snapshot.commit;
-        for change in self.changes(from, result)? {
-            let in_checkout = change.path.to_host_path(self.root()).symlink_metadata();
-            if change.kind == ChangeKind::Added && in_checkout.is_ok_and(|file| !file.is_dir()) {
-                return Err(GitError::refused(
-                    format!(
-                        "the change would overwrite the ignored file {}",
-                        change.path
-                    ),
-                    "move that file away, and merge again",
-                ));
-            }
+        if let Some(path) = self.ignored_file_in_the_way(work, result)? {
+            return Err(GitError::refused(
+                format!("the change would overwrite the ignored file {path}"),
+                "move that file away, and merge again",
+            ));
         }
         let git = self.git_with_index(&work.index_dir).in_own_process_group();
         let applied = git.run(&["read-tree", "-m", "-u", from.as_str(), result.as_str()]);
         applied.map(drop).map_err(|error| {
-            error.into_refusal("the change was not applied to your checkout", "merge again")
+            let hint = "merge again; an edit that `git status` does not show has to be moved first";
+            error.into_refusal("the change was not applied to your checkout", hint)
         })
+    }
+
+    /// `git read-tree` deletes an ignored file without a word if `result` adds a file at its path,
+    /// at a folder above it, or below it.
+    fn ignored_file_in_the_way(
+        &self,
+        work: &UncommittedWork,
+        result: &CommitId,
+    ) -> Result<Option<RepoPath>> {
+        let in_checkout = |path: &RepoPath| path.to_host_path(self.root()).symlink_metadata();
+        let changes = self.changes(&work.snapshot.commit, result)?.into_iter();
+        let replaced: BTreeSet<RepoPath> = changes
+            .filter(|change| change.kind == ChangeKind::Added)
+            .map(|change| {
+                let is_file = |path: &RepoPath| in_checkout(path).is_ok_and(|file| !file.is_dir());
+                let file_above = change.path.parent_dirs().find(is_file);
+                file_above.unwrap_or(change.path)
+            })
+            .filter(|path| in_checkout(path).is_ok())
+            .collect();
+        if replaced.is_empty() {
+            return Ok(None);
+        }
+        let command = ["--literal-pathspecs", "ls-files", "--others", "-z", "--"];
+        let mut arguments = Vec::from(command.map(OsStr::new));
+        arguments.extend(
+            replaced
+                .iter()
+                .map(|path| OsStr::from_bytes(path.as_bytes())),
+        );
+        let listed = self.git_with_index(&work.index_dir).run(&arguments)?;
+        let first = listed
+            .split(|&byte| byte == 0)
+            .find(|path| !path.is_empty());
+        Ok(first.map(|path| RepoPath::from_bytes(path.to_vec())))
     }
 
     /// Starting from the real index lets git skip the files that have not changed. Git trusts an

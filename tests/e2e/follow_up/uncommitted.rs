@@ -80,3 +80,37 @@ fn a_run_starts_from_the_revision_that_the_user_names() {
         .exits(2)
         .prints("names no commit");
 }
+
+#[test]
+fn an_ignored_file_survives_a_change_that_needs_its_place() {
+    for (ignored, agent) in [
+        ("a.txt", "echo agent > a.txt"),
+        ("a.txt/notes", "echo agent > a.txt"),
+        ("a.txt", "mkdir a.txt; echo agent > a.txt/new"),
+    ] {
+        let project = Project::new(&[("tracked", "")]);
+        project.sh("touch untracked");
+        let plan = project.write_plan(&format!("{HEAD}{}", package("a", agent, "")));
+        project.verifies(&["run", plan, "--dirty"]);
+        project.sh(&format!(
+            "echo /{ignored} > .git/info/exclude; mkdir -p $(dirname {ignored}); echo mine > {ignored}"
+        ));
+        project
+            .ropewalk(&["merge"])
+            .exits(2)
+            .prints(&format!("would overwrite the ignored file {ignored}"));
+        assert_eq!(project.sh(&format!("cat {ignored}")), "mine");
+    }
+}
+
+#[test]
+fn a_change_may_replace_the_users_folder_with_a_file_and_a_file_with_a_folder() {
+    let project = project();
+    project.sh("mkdir b.txt; touch b.txt/old");
+    let packages = package("a", "rm a.txt; mkdir a.txt; echo a > a.txt/new", "")
+        + &package("b", "rm -r b.txt; echo b > b.txt", "");
+    let plan = project.write_plan(&format!("{HEAD}{packages}"));
+    project.verifies(&["run", plan, "--dirty"]);
+    project.ropewalk(&["merge"]).exits(0);
+    assert_eq!(project.sh("cat a.txt/new b.txt"), "a\nb");
+}
