@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ropewalk_actors::{ChangeBuilder, Error, commit_time};
 use ropewalk_git::{MergeOutcome, Repository};
 use ropewalk_topology::{
-    Change, CommitId, PackageId, RepoPath, Revision, Run, Snapshot, ValidatedRun,
+    Change, CommitId, PackageId, PathChange, RepoPath, Revision, Run, Snapshot, ValidatedRun,
 };
 
 /// The whole work of each package that has changed anything.
@@ -49,15 +49,12 @@ fn fold_in_revisions(
 ) -> Result<Option<PackageChanges>, Error> {
     let time = commit_time(run);
     let passed = run.passed();
-    let mut last_writer: HashMap<&RepoPath, &PackageId> = HashMap::new();
-    for id in &passed {
-        let changed = run.package_state(id).changed_paths();
-        last_writer.extend(changed.map(|changed| (&changed.path, id)));
-    }
+    let start = since.unwrap_or(&run.base().commit);
+    let mut final_paths = paths_by_last_writer(run, &passed, git.changes(start, &result.commit)?);
 
     let mut changes = PackageChanges::new();
     let mut earlier_tip = run.base().commit.clone();
-    let mut tip = since.unwrap_or(&run.base().commit).clone();
+    let mut tip = start.clone();
     for id in &passed {
         let state = run.package_state(id);
         let earlier = state
@@ -76,11 +73,7 @@ fn fold_in_revisions(
                 .pick_paths(&files, &earlier_tip, &paths, "", time)?
                 .commit;
         }
-        let final_paths: Vec<_> = state
-            .changed_paths()
-            .filter(|changed| last_writer[&changed.path] == id)
-            .map(|changed| changed.path.clone())
-            .collect();
+        let final_paths = final_paths.remove(id).unwrap_or_default();
         files = git
             .pick_paths(&files, &result.commit, &final_paths, "", time)?
             .commit;
@@ -96,7 +89,7 @@ fn fold_in_revisions(
         };
         let message = match first {
             Some(first) => git.message_of(&first.snapshot.commit)?,
-            None => String::new(),
+            None => run.commit_message(id),
         };
         let builder = ChangeBuilder {
             git,
@@ -110,23 +103,76 @@ fn fold_in_revisions(
     Ok((git.snapshot(&tip)?.tree == result.tree).then_some(changes))
 }
 
-/// If `base` already has a result that `run` revised, returns only what came after that result. A
-/// folded change would conflict with its own first version.
+/// Gives each path to the last package that changes it.
+///
+/// A path in `needed` may be in no package's change, because a revision has put it back as it is in
+/// the run's base. It goes to the last package that may write it.
+fn paths_by_last_writer<'a>(
+    run: &Run,
+    passed: &'a [PackageId],
+    needed: Vec<PathChange>,
+) -> HashMap<&'a PackageId, Vec<RepoPath>> {
+    let mut last_writer = BTreeMap::new();
+    for id in passed {
+        let changed = run.package_state(id).changed_paths();
+        last_writer.extend(changed.map(|changed| (changed.path.clone(), id)));
+    }
+    for PathChange { path, .. } in needed {
+        if !last_writer.contains_key(&path)
+            && let Some(id) = passed.iter().rfind(|id| run.allowlist(id).allows(&path))
+        {
+            last_writer.insert(path, id);
+        }
+    }
+    let mut paths: HashMap<_, Vec<_>> = HashMap::new();
+    for (path, id) in last_writer {
+        paths.entry(id).or_default().push(path);
+    }
+    paths
+}
+
+/// If `base` already has `result`, or a result that `run` revised, returns only what came after
+/// that. A change would otherwise conflict with a later version of itself.
 pub(crate) fn collect_missing_from(
     git: &Repository,
     run: &Run,
     result: &Snapshot,
     base: &CommitId,
 ) -> Result<Option<PackageChanges>, Error> {
-    let earlier_results = run.revision().map(Revision::earlier_results);
-    for earlier in earlier_results.iter().flatten().rev() {
-        if git.ref_contains(base.as_str(), earlier)?
-            || git.contains_change(base, &run.base().commit, earlier)?
-        {
-            return fold_in_revisions(git, run, result, Some(earlier));
+    let mut history = vec![run.base().commit.clone()];
+    history.extend(
+        run.revision()
+            .into_iter()
+            .flat_map(Revision::earlier_results),
+    );
+    history.push(result.commit.clone());
+    while let Some(latest) = history.pop().filter(|_| !history.is_empty()) {
+        if has_result(git, base, &history, &latest)? {
+            return fold_in_revisions(git, run, result, Some(&latest));
         }
     }
     Ok(None)
+}
+
+/// Returns whether `base` has `result` in its history or, as after a squash, in its files.
+///
+/// The files are compared with every `earlier` step, because a revision that undoes a part of one
+/// does not show in the difference from the steps before it.
+fn has_result(
+    git: &Repository,
+    base: &CommitId,
+    earlier: &[CommitId],
+    result: &CommitId,
+) -> Result<bool, Error> {
+    if git.ref_contains(base.as_str(), result)? {
+        return Ok(true);
+    }
+    for step in earlier {
+        if !git.contains_change(base, step, result)? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 fn merge_cleanly(

@@ -102,7 +102,7 @@ impl Merger<'_> {
             return self.try_applying(run, result);
         }
         let head = git.resolve("HEAD")?;
-        if head.tree == result.tree || git.ref_contains(head.commit.as_str(), &result.commit)? {
+        if is_merged(git, &head, result)? {
             return Ok(Step::Done(MergeResult::AlreadyMerged));
         }
         // A branch that is behind the base would also get commits that are not the run's.
@@ -218,6 +218,11 @@ impl Merger<'_> {
     }
 }
 
+/// Returns whether `head` has `result` in its history or, as after a squash, has the same files.
+fn is_merged(git: &Repository, head: &Snapshot, result: &Snapshot) -> Result<bool, Error> {
+    Ok(head.tree == result.tree || git.ref_contains(head.commit.as_str(), &result.commit)?)
+}
+
 /// Says how the current branch of a verified run's checkout relates to the run, unless it is still
 /// at the run's base. The text is not escaped.
 pub(crate) fn describe_branch(run: &Run) -> Option<String> {
@@ -226,15 +231,15 @@ pub(crate) fn describe_branch(run: &Run) -> Option<String> {
         .ok()
         .filter(|_| !run.has_uncommitted_base())?;
     let git = Repository::discover(run.checkout()).ok()?;
-    let head = git.resolve("HEAD").ok()?.commit;
-    if head == run.base().commit {
+    let head = git.resolve("HEAD").ok()?;
+    if head.commit == run.base().commit {
         return None;
     }
     let branch = git.current_branch().ok()??;
-    if git.ref_contains(head.as_str(), &result.commit).ok()? {
+    if is_merged(&git, &head, result).ok()? {
         return Some(format!("This run is merged into {branch}."));
     }
-    let new_commits = git.count_commits_since(&result.commit, &head).ok()?;
+    let new_commits = git.count_commits_since(&result.commit, &head.commit).ok()?;
     (new_commits > 0).then(|| {
         format!(
             "{branch} has moved by {} since this run's base. `ropewalk merge {}` rebases the run, \

@@ -104,6 +104,7 @@ fn a_squash_is_one_commit_with_the_verified_tree_and_a_later_revision_merges_on_
         ""
     );
     assert_eq!(project.sh("git log -1 --format=%s"), "Follow up");
+    project.ropewalk(&["show"]).prints("merged into main");
 
     project.verifies(&["revise", "--package", "b", "Later"]);
     assert_eq!(launches(&project.verifies(&["merge"])), [0, 0]);
@@ -140,4 +141,34 @@ fn a_run_that_is_not_verified_or_a_detached_head_is_refused() {
         .ropewalk(&["merge"])
         .exits(2)
         .prints("is not verified");
+}
+
+#[test]
+fn a_revision_that_undoes_merged_work_is_not_lost_in_a_rebase() {
+    for first_merge in [&["merge"][..], &["merge", "--squash"]] {
+        let project = project();
+        let undoes = package("c", "grep -q ^Message && rm c.txt || touch c.txt", "");
+        project
+            .run(&format!("{HEAD}{undoes}{}", package("b", APPEND, "")))
+            .exits(0);
+        project.verifies(first_merge);
+        project.verifies(&["revise", "--package", "c", "Delete it"]);
+        project.verifies(&["revise", "--package", "b", "More"]);
+        project.commit(&[("other", "")]);
+        assert_eq!(launches(&project.verifies(&["merge"])), [0, 0]);
+        assert_eq!(
+            project.sh("git ls-files; cat b.txt"),
+            "a.txt\nb.txt\nother\nfirst\nMore"
+        );
+    }
+}
+
+#[test]
+fn a_run_that_is_merged_already_is_not_made_again() {
+    let (project, _) = verified();
+    project.ropewalk(&["merge"]).exits(0);
+    project.commit(&[("b.txt", "the user's later words\n")]);
+    let rebased = project.verifies(&["rebase"]);
+    assert_eq!(launches(&rebased), [0, 0]);
+    assert_eq!(rebased["commit"], project.head());
 }

@@ -129,8 +129,8 @@ impl Run {
     /// Describes a rebase of this run onto `base`. `try_on_base` is called for each package in merge
     /// order, and notes whether the package's work conflicts with the base or is in it already.
     ///
-    /// `has_earlier_result` says that the base has a result which this run revised, and that
-    /// `changes` has only what came after it.
+    /// `has_earlier_result` says that the base has this run's result or one that it revised, and
+    /// that `changes` has only what came after it.
     pub fn rebased<E>(
         &self,
         changes: BTreeMap<PackageId, Arc<Change>>,
