@@ -297,3 +297,16 @@ fn an_interactive_shell_has_a_terminal_and_keeps_its_edits_when_that_is_closed()
     let report = project.ropewalk(&["show", "--json"]).json();
     assert_eq!(project.file_at(&report["commit"], "a.txt"), "good");
 }
+
+#[test]
+fn a_reviewer_cannot_have_the_users_change_replaced() {
+    let project = project();
+    let critic = "agents.critic.command = 'grep -q mine a.txt && echo VERDICT: reject || true'\n";
+    let agent = package("a", "echo agent >> a.txt", "reviewer = 'critic'");
+    project.run(&format!("{CHECK}{critic}{agent}")).exits(0);
+    let edit = "echo mine > a.txt";
+    let shell = project.ropewalk(&["shell", "--json", "--package", "a", "--", "sh", "-c", edit]);
+    let report = shell.exits(0).json();
+    assert_eq!(project.file_at(&report["commit"], "a.txt"), "mine");
+    assert_eq!(report["packages"][0]["by_user"], true);
+}

@@ -146,8 +146,11 @@ impl PackageState {
                 self.open_candidates(package.candidates);
                 Ok(())
             }
+            // The user's own change is not reviewed, because an agent could then replace it.
             (Role::Worker(_), PackagePhase::Proposed, Event::PackagePassed)
-                if package.reviewer.is_some() && self.revised.is_none() =>
+                if package.reviewer.is_some()
+                    && self.revised.is_none()
+                    && !self.steering.is_user_change =>
             {
                 self.phase = PackagePhase::Reviewing;
                 Ok(())
