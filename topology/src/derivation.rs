@@ -84,6 +84,9 @@ pub struct InheritedWork {
     /// The paths that the user added to the package's allowlist.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub approved: Vec<RepoPath>,
+    /// What the user has asked of the package beyond its task, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub messages: Vec<String>,
     /// In a rebase, a path at which the change does not apply to the new base.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub conflict: Option<RepoPath>,

@@ -132,3 +132,21 @@ fn a_check_that_the_new_base_adds_or_edits_is_run() {
     assert_eq!(project.file_at(&rebased["commit"], "a.txt"), "tidy");
     assert_eq!(rebased["checks"].as_array().unwrap().len(), 3);
 }
+
+#[test]
+fn a_package_that_is_redone_is_given_the_feedback_of_earlier_revisions() {
+    let project = project();
+    let agent = "grep -q POLITE && echo polite >> a.txt || echo first >> a.txt";
+    let packages = package("a", agent, "") + &package("b", APPEND, "");
+    project.run(&format!("{HEAD}{packages}")).exits(0);
+    // The feedback must not become the subject, which a prompt may quote.
+    let feedback = format!("Be POLITE{}", " and kind".repeat(10));
+    project.verifies(&["revise", "--package", "a", &feedback]);
+    project.verifies(&["revise", "--package", "b", "More"]);
+    project.commit(&[("a.txt", "top\nuser\n")]);
+    let rebased = project.verifies(&["rebase"]);
+    assert_eq!(
+        project.file_at(&rebased["commit"], "a.txt"),
+        "top\nuser\npolite"
+    );
+}

@@ -157,3 +157,23 @@ fn what_the_first_run_proved_is_proved_again() {
         "proves_nothing"
     );
 }
+
+#[test]
+fn the_reviewer_the_reviser_and_the_judge_are_given_the_feedback() {
+    let project = project();
+    // The words are in lower case in the file, so only the feedback itself has them in capitals.
+    let knows = "grep -q POLITE || ! grep -q polite a.txt";
+    let agents = format!(
+        "judge = 'judge'\n\
+         agents.judge.command = '({knows}) && echo VERDICT: accept || echo VERDICT: reject'\n\
+         agents.critic.command = '! grep -q POLITE || echo VERDICT: reject'\n"
+    );
+    let agent = "grep -q POLITE && echo polite $ROPEWALK_ATTEMPT >> a.txt || echo first >> a.txt";
+    let reviewed = package("a", agent, "reviewer = 'critic'");
+    project.run(&format!("{agents}{HEAD}{reviewed}")).exits(0);
+    let revised = project.verifies(&["revise", "--package", "a", "Be POLITE"]);
+    assert_eq!(
+        project.file_at(&revised["commit"], "a.txt"),
+        "top\nfirst\npolite 2"
+    );
+}

@@ -3,6 +3,8 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use indexmap::IndexSet;
+
 use crate::evidence::CheckCache;
 use crate::merge::MergedResult;
 use crate::{
@@ -23,6 +25,8 @@ pub struct EvaluationInput {
     pub(super) stop_reason: Option<StopReason>,
     /// `None` until the judge has given its opinion of the merged tree.
     pub(super) judgement: Option<ReviewOpinion>,
+    /// What the user has asked of the packages beyond the plan.
+    user_requests: IndexSet<String>,
     environment: Digest,
 }
 
@@ -59,6 +63,12 @@ impl Run {
                 .as_ref()
                 .and_then(|merged| self.judgements.get(&merged.result.tree))
                 .cloned(),
+            user_requests: self
+                .passed()
+                .iter()
+                .flat_map(|id| self.user_requests(id))
+                .map(str::to_owned)
+                .collect(),
             environment: closing.environment,
         })
     }
@@ -68,6 +78,11 @@ impl EvaluationInput {
     /// Returns the run's plan.
     pub fn plan(&self) -> &Plan {
         &self.plan
+    }
+
+    /// Returns the user's messages and feedback to the packages that have passed, each text once.
+    pub(crate) fn user_requests(&self) -> impl Iterator<Item = &str> {
+        self.user_requests.iter().map(String::as_str)
     }
 
     /// Returns the commit that the run started from.

@@ -1,7 +1,7 @@
 //! The judge's prompt. It is built from the evaluator's input, so it cannot contain a worker's
 //! words.
 
-use super::{compose, quoted_diff};
+use super::{compose, later_requests, quoted_diff};
 use crate::{Evaluation, EvaluationInput, text};
 
 const RUBRIC: &str = "\
@@ -36,6 +36,7 @@ impl EvaluationInput {
             &[
                 ("Goal", self.plan().goal.clone()),
                 ("Contract", self.plan().contract.clone()),
+                later_requests(self.user_requests()),
                 ("Rubric", RUBRIC.to_owned()),
                 ("Evidence", text::fenced("The checks", &findings.join("\n"))),
                 ("Change", quoted_diff(diff)),

@@ -36,6 +36,13 @@ fn compose(opening: &str, user_text: &Option<String>, sections: &[(&str, String)
     prompt
 }
 
+/// Builds the section with what the user has asked for since the plan was written.
+fn later_requests<'a>(requests: impl IntoIterator<Item = &'a str>) -> (&'static str, String) {
+    let requests = requests.into_iter().map(|text| format!("- {text}\n"));
+    let title = "The user's later requests, which win where they differ from the plan";
+    (title, requests.collect())
+}
+
 fn quoted_diff(diff: &[u8]) -> String {
     text::fenced(
         "The diff",

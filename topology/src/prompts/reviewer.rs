@@ -1,6 +1,6 @@
 //! The reviewer's prompt.
 
-use super::{compose, quoted_diff};
+use super::{compose, later_requests, quoted_diff};
 use crate::{PackageId, Run};
 
 const ANSWER: &str = "\
@@ -21,6 +21,7 @@ impl Run {
                 ("Goal", plan.goal.clone()),
                 ("Contract", plan.contract.clone()),
                 ("Its task", plan.packages[package].task.clone()),
+                later_requests(self.user_requests(package)),
                 ("Change", quoted_diff(diff)),
                 ("Your answer", ANSWER.to_owned()),
             ],

@@ -92,6 +92,7 @@ impl Run {
             ),
             ("Lessons", self.lessons_section(role, id)),
             (ANSWERS_TITLE, self.answers_section(id)),
+            self.earlier_messages_section(id),
             (MESSAGES_TITLE, self.messages_section(role, id)),
             (
                 FEEDBACK_TITLE,
@@ -245,6 +246,13 @@ impl Run {
             .collect()
     }
 
+    /// A package that is redone in a rebase has to meet the feedback of earlier runs again. In a
+    /// revision, the worktree has that work already.
+    fn earlier_messages_section(&self, id: &PackageId) -> (&'static str, String) {
+        let messages = self.earlier_messages(id).iter();
+        super::later_requests(messages.filter(|_| self.is_rebase()).map(String::as_str))
+    }
+
     fn messages_section(&self, role: &Role, id: &PackageId) -> String {
         let mut section = String::new();
         if let Some(parent) = self
@@ -262,7 +270,17 @@ impl Run {
                     "If it concerns none of the files that you may change, change nothing.\n";
             }
         }
-        for (number, message) in (1..).zip(self.messages_for(role)) {
+        let state = self.package_state(id);
+        let messages = match role {
+            // A reviser works from the same words as the attempt that it revises.
+            Role::Reviser(_) => state
+                .steering
+                .messages
+                .get(..state.messages_read)
+                .unwrap_or_default(),
+            _ => self.messages_for(role),
+        };
+        for (number, message) in (1..).zip(messages) {
             _ = writeln!(section, "Message {number}: {}", message.text);
         }
         section

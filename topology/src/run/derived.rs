@@ -81,6 +81,27 @@ impl Run {
             .map_or(self.base(), |revision| &revision.result)
     }
 
+    /// Returns what the user asked of a package in the runs that led to this one, oldest first.
+    pub(crate) fn earlier_messages(&self, id: &PackageId) -> &[String] {
+        let work = self
+            .derivation()
+            .and_then(|earlier| earlier.packages.get(id));
+        work.map_or(&[], |work| &work.messages)
+    }
+
+    /// Returns all that the user has asked of a package beyond its task, oldest first. Feedback that
+    /// named no package is left out if this package has changed nothing for it.
+    pub(crate) fn user_requests(&self, id: &PackageId) -> impl Iterator<Item = &str> {
+        let state = self.package_state(id);
+        let has_changed = state.change.iter().any(|change| !change.paths.is_empty());
+        let skips_feedback = self.unaddressed_feedback().is_some() && !has_changed;
+        let messages = state.steering.messages.iter();
+        let messages =
+            messages.filter(move |message| !(skips_feedback && message.id == FEEDBACK_ID));
+        let earlier = self.earlier_messages(id).iter().map(String::as_str);
+        earlier.chain(messages.map(|message| message.text.as_str()))
+    }
+
     /// Returns the merged work of a verified run, from which other runs can be derived.
     pub fn verified_result(&self) -> Result<&Snapshot, DerivationError> {
         match self.merged() {
@@ -178,6 +199,7 @@ impl Run {
             let work = InheritedWork {
                 change,
                 approved: self.package_state(&id).approved.clone(),
+                messages: self.user_requests(&id).map(str::to_owned).collect(),
                 conflict: None,
                 is_in_base: false,
             };
