@@ -87,7 +87,12 @@ fn proposed_subject(answer: &str) -> Option<String> {
         line.strip_prefix(SUBJECT_PREFIX)
     })?;
     let subject = unquoted(line.trim_matches(is_decoration)).trim();
-    let is_short = (1..=MAX_PROPOSED_CHARS).contains(&subject.chars().count());
+    usable_subject(subject, MAX_PROPOSED_CHARS)
+}
+
+/// Returns the subject as printable text, unless it is empty, too long, or has a directive.
+fn usable_subject(subject: &str, max_chars: usize) -> Option<String> {
+    let is_short = (1..=max_chars).contains(&subject.chars().count());
     (is_short && !DIRECTIVE.is_match(subject)).then(|| text::escape_unprintable(subject))
 }
 
@@ -111,8 +116,7 @@ fn subject_from_task(task: &str) -> Option<String> {
     let subject = sentence
         .trim_start_matches(['#', ' '])
         .trim_end_matches(['.', ':']);
-    let is_short = (1..=MAX_SUBJECT_CHARS).contains(&subject.chars().count());
-    is_short.then(|| text::escape_unprintable(subject))
+    usable_subject(subject, MAX_SUBJECT_CHARS)
 }
 
 /// Names as many of the changed paths as fit, or else the package.
@@ -165,6 +169,7 @@ mod tests {
             "Fixes: owner/name#1",
         ] {
             assert_eq!(proposed_subject(&format!("COMMIT: {subject}")), None);
+            assert_eq!(subject_from_task(subject), None);
         }
         assert!(proposed_subject("COMMIT: Fix the cache (#12)").is_some());
     }
