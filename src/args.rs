@@ -30,8 +30,10 @@ impl RunSelector {
 #[derive(Debug, Args)]
 pub struct RunAndText {
     /// A run's id or the start of it. Default: this repository's latest run
+    #[arg(allow_hyphen_values = true, value_parser = not_an_option)]
     run: Option<String>,
     /// What to say, in quotes; this is required. With `-`, it is read from standard input
+    #[arg(allow_hyphen_values = true, value_parser = not_an_option)]
     text: Option<String>,
 }
 
@@ -55,6 +57,14 @@ impl RunAndText {
         })?;
         Ok((run, String::from_utf8_lossy(&bytes).into_owned()))
     }
+}
+
+/// A text may be a list that starts with a hyphen, but a mistyped option must not reach an agent.
+fn not_an_option(word: &str) -> Result<String, &'static str> {
+    if word.starts_with('-') && word != "-" && !word.contains(char::is_whitespace) {
+        return Err("there is no such option");
+    }
+    Ok(word.to_owned())
 }
 
 async fn names_a_run(service: &dyn RunService, word: &str) -> bool {

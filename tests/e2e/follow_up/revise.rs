@@ -177,3 +177,17 @@ fn the_reviewer_the_reviser_and_the_judge_are_given_the_feedback() {
         "top\nfirst\npolite 2"
     );
 }
+
+#[test]
+fn feedback_may_be_a_list_but_not_a_mistyped_option() {
+    let (project, _) = verified();
+    project
+        .ropewalk(&["revise", "--jsno"])
+        .exits(2)
+        .prints("no such option");
+    let revised = project.verifies(&["revise", "- Say more", "--package", "b"]);
+    assert_eq!(
+        project.file_at(&revised["commit"], "b.txt"),
+        "first\n- Say more"
+    );
+}

@@ -9,7 +9,9 @@ const IMAGE: &str = "oci:../image";
 
 #[test]
 fn what_setup_installs_in_the_image_lasts_and_what_a_check_writes_does_not() {
-    let Some(project) = project_with_programs("bash mkdir rm") else { return };
+    let Some(project) = project_with_programs("bash mkdir rm") else {
+        return;
+    };
     let home = project.sibling_path("home").display().to_string();
     project.write(format!("../rootfs{home}/tool"), "from the image");
     project.write("../rootfs/etc/removed", "");
@@ -32,7 +34,9 @@ fn what_setup_installs_in_the_image_lasts_and_what_a_check_writes_does_not() {
 
 #[test]
 fn a_run_keeps_its_digest_when_the_name_moves_and_the_cache_is_cleaned() {
-    let Some(project) = project_with_programs("bash sleep") else { return };
+    let Some(project) = project_with_programs("bash sleep") else {
+        return;
+    };
     let first = pack(&project, "first");
     let waits = r#"
         sandbox.reads = ["{flag}"]
@@ -54,20 +58,34 @@ fn a_run_keeps_its_digest_when_the_name_moves_and_the_cache_is_cleaned() {
 
 #[test]
 fn runs_that_start_together_pull_once() {
-    let Some(project) = project_with_programs("bash") else { return };
+    let Some(project) = project_with_programs("bash") else {
+        return;
+    };
     pack(&project, "shared");
     let file = project.write_plan(&plan(IMAGE, ""));
     let runs = [(); 3].map(|()| project.spawn(&["run", file]));
     let outputs = runs.map(|run| run.wait().exits(0));
-    let pulls = outputs.iter().filter(|output| output.stderr.contains("pulling"));
+    let pulls = outputs
+        .iter()
+        .filter(|output| output.stderr.contains("pulling"));
     assert_eq!(pulls.count(), 1);
 }
 
 #[test]
 fn a_bundle_holds_the_digest_that_its_image_had_when_it_was_added() {
-    let Some(project) = project_with_programs("bash") else { return };
-    project.write("../team.toml", format!("worktree.image = '{IMAGE}' # Ours.\n"));
-    let add = || project.ropewalk(&["bundle", "add", "../team.toml", "--json"]).exits(0).json();
+    let Some(project) = project_with_programs("bash") else {
+        return;
+    };
+    project.write(
+        "../team.toml",
+        format!("worktree.image = '{IMAGE}' # Ours.\n"),
+    );
+    let add = || {
+        project
+            .ropewalk(&["bundle", "add", "../team.toml", "--json"])
+            .exits(0)
+            .json()
+    };
     let first = pack(&project, "first");
     let bundle = add()["bundle"].clone();
     assert_eq!(add()["bundle"], bundle);
@@ -79,27 +97,46 @@ fn a_bundle_holds_the_digest_that_its_image_had_when_it_was_added() {
 
 #[test]
 fn a_damaged_layer_is_refused_and_leaves_nothing_in_the_cache() {
-    let Some(project) = project_with_programs("bash") else { return };
+    let Some(project) = project_with_programs("bash") else {
+        return;
+    };
     pack(&project, "first");
-    project.sh("cd ../image/blobs/sha256; printf XXXX | dd of=$(ls -S | head -1) bs=1 seek=4 conv=notrunc");
-    project.run(&plan(IMAGE, "")).exits(2).prints("does not match that digest");
+    project.sh(
+        "cd ../image/blobs/sha256; printf XXXX | dd of=$(ls -S | head -1) bs=1 seek=4 conv=notrunc",
+    );
+    project
+        .run(&plan(IMAGE, ""))
+        .exits(2)
+        .prints("does not match that digest");
     assert_eq!(project.sh("find ../state -name root"), "");
     assert!(project.run_ids().is_empty());
-    project.run(&plan("oci:../missing", "")).exits(2).prints("missing/index.json");
+    project
+        .run(&plan("oci:../missing", ""))
+        .exits(2)
+        .prints("missing/index.json");
 }
 
 #[test]
 fn an_image_without_bash_uses_its_sh_and_one_without_a_shell_is_refused() {
-    let Some(project) = project_with_programs("sleep") else { return };
+    let Some(project) = project_with_programs("sleep") else {
+        return;
+    };
     pack(&project, "no shell");
-    project.run(&plan(IMAGE, "")).exits(2).prints("neither `sh` nor `bash`");
+    project
+        .run(&plan(IMAGE, ""))
+        .exits(2)
+        .prints("neither `sh` nor `bash`");
 
     // bash is only the stand-in for a `sh` that has `pipefail`, as BusyBox's does.
-    project.sh(&format!("{IMAGE_SH} copy ../rootfs bash; mv ../rootfs/bin/bash ../rootfs/bin/sh"));
+    project.sh(&format!(
+        "{IMAGE_SH} copy ../rootfs bash; mv ../rootfs/bin/bash ../rootfs/bin/sh"
+    ));
     pack(&project, "strict");
     assert_eq!(marker_seen(&project, &plan(IMAGE, "")), "strict");
     for check in ["false; true", "false | true"] {
-        project.run(&plan(IMAGE, &format!("checks.red.run = '{check}'"))).exits(1);
+        project
+            .run(&plan(IMAGE, &format!("checks.red.run = '{check}'")))
+            .exits(1);
     }
 
     project.sh(&format!("{IMAGE_SH} copy ../rootfs sh"));
@@ -109,15 +146,30 @@ fn an_image_without_bash_uses_its_sh_and_one_without_a_shell_is_refused() {
 
 #[test]
 fn an_image_is_a_grant_and_needs_the_namespace_tier() {
-    let Some(project) = project_with_programs("bash") else { return };
+    let Some(project) = project_with_programs("bash") else {
+        return;
+    };
     pack(&project, "first");
     let file = project.write_plan(&plan(IMAGE, ""));
-    for tier in ["landlock", "none"].into_iter().filter(|tier| has_tier(tier)) {
-        let refused = project.ropewalk(&["run", file, "--isolation", tier]).exits(2);
-        refused.prints("needs the namespaces tier").prints("ropewalk doctor");
+    for tier in ["landlock", "none"]
+        .into_iter()
+        .filter(|tier| has_tier(tier))
+    {
+        let refused = project
+            .ropewalk(&["run", file, "--isolation", tier])
+            .exits(2);
+        refused
+            .prints("needs the namespaces tier")
+            .prints("ropewalk doctor");
     }
-    project.commit(&[("ropewalk.toml", "services.db = { image = 'oci:../image', port = 1 }")]);
-    project.ropewalk(&["run", file]).exits(2).prints("`image` is a grant");
+    project.commit(&[(
+        "ropewalk.toml",
+        "services.db = { image = 'oci:../image', port = 1 }",
+    )]);
+    project
+        .ropewalk(&["run", file])
+        .exits(2)
+        .prints("`image` is a grant");
 }
 
 #[test]
@@ -125,8 +177,11 @@ fn a_service_runs_the_command_of_its_own_image() {
     if !can_run("redis-server --version") {
         return;
     }
-    let Some(project) = project_with_programs("sh redis-server redis-cli") else { return };
-    let config = r#"{"Entrypoint": ["redis-server"], "Cmd": ["--port", "7000"], "WorkingDir": "/bin"}"#;
+    let Some(project) = project_with_programs("sh redis-server redis-cli") else {
+        return;
+    };
+    let config =
+        r#"{"Entrypoint": ["redis-server"], "Cmd": ["--port", "7000"], "WorkingDir": "/bin"}"#;
     project.sh(&format!("{IMAGE_SH} pack ../image '{config}' ../rootfs"));
     let plan = r#"
         goal = "Use a service from an image"
@@ -143,7 +198,9 @@ fn an_agent_cli_of_the_host_brings_its_interpreter_and_runs_the_images_tools() {
     if !can_run("python3 -V") {
         return;
     }
-    let Some(project) = project_with_programs("bash") else { return };
+    let Some(project) = project_with_programs("bash") else {
+        return;
+    };
     pack(&project, "first");
     // This is a scripted stand-in for the `claude` program.
     let fake = r#"#!/usr/bin/env python3
@@ -155,7 +212,9 @@ print(json.dumps({"type": "result", "subtype": "success", "is_error": False, "re
     project.write("../bin/claude", fake);
     project.sh("chmod +x ../bin/claude");
     let path = format!("{}:/usr/bin:/bin", project.sibling_path("bin").display());
-    let project = project.with_env("PATH", &path).with_env("ANTHROPIC_API_KEY", "dummy-key");
+    let project = project
+        .with_env("PATH", &path)
+        .with_env("ANTHROPIC_API_KEY", "dummy-key");
     let plan = r#"
         goal = "Work in an image"
         worktree.image = "oci:../image"
