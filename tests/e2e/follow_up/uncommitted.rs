@@ -93,7 +93,8 @@ fn an_ignored_file_survives_a_change_that_needs_its_place() {
         let plan = project.write_plan(&format!("{HEAD}{}", package("a", agent, "")));
         project.verifies(&["run", plan, "--dirty"]);
         project.sh(&format!(
-            "echo /{ignored} > .git/info/exclude; mkdir -p $(dirname {ignored}); echo mine > {ignored}"
+            "echo /{ignored} > .git/info/exclude; \
+             mkdir -p $(dirname {ignored}); echo mine > {ignored}"
         ));
         project
             .ropewalk(&["merge"])

@@ -89,8 +89,8 @@ impl Run {
         work.map_or(&[], |work| &work.messages)
     }
 
-    /// Returns all that the user has asked of a package beyond its task, oldest first. Feedback that
-    /// named no package is left out if this package has changed nothing for it.
+    /// Returns all that the user has asked of a package beyond its task, oldest first. Feedback
+    /// that named no package is left out if this package has changed nothing for it.
     pub(crate) fn user_requests(&self, id: &PackageId) -> impl Iterator<Item = &str> {
         let state = self.package_state(id);
         let has_changed = state.change.iter().any(|change| !change.paths.is_empty());
@@ -147,8 +147,8 @@ impl Run {
         Ok(self.derive(self.plan_with_dropped_checks(), derivation))
     }
 
-    /// Describes a rebase of this run onto `base`. `try_on_base` is called for each package in merge
-    /// order, and notes whether the package's work conflicts with the base or is in it already.
+    /// Describes a rebase of this run onto `base`. `try_on_base` is called for each package in
+    /// merge order, and notes whether its work conflicts with the base or is in it already.
     ///
     /// `has_earlier_result` says that the base has this run's result or one that it revised, and
     /// that `changes` has only what came after it.
