@@ -122,11 +122,11 @@ fn a_check_that_the_new_base_adds_or_edits_is_run() {
     let project = Project::new(&[("ropewalk.toml", "checks.style.run = 'true'\n")]);
     let agent = package(
         "a",
-        "grep -q 'grep -q tidy' && echo tidy > a.txt || echo rough > a.txt",
+        "grep -q 'grep -qs rough' && echo tidy > a.txt || echo rough > a.txt",
         "",
     );
     project.run(&format!("{HEAD}{agent}")).exits(0);
-    let settings = "checks.style.run = 'grep -q tidy a.txt'\nchecks.extra.run = 'true'\n";
+    let settings = "checks.style.run = '! grep -qs rough a.txt'\nchecks.extra.run = 'true'\n";
     project.commit(&[("ropewalk.toml", settings)]);
     let rebased = project.verifies(&["rebase"]);
     assert_eq!(project.file_at(&rebased["commit"], "a.txt"), "tidy");
