@@ -17,14 +17,14 @@ use ropewalk_topology::{
     AgentOutcome, Digest, Event, Plan, RedactedOutput, Role, Run, Sample, Snapshot,
 };
 use ropewalk_worktrees::Worktrees;
-use tokio::sync::{Mutex, Semaphore};
+use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::Span;
 
 use self::earlier_runs::EarlierSteps;
 pub(crate) use self::lessons::LessonProvider;
-use self::slots::Slots;
+pub(crate) use self::slots::Slots;
 pub(crate) use self::worktrees::WorktreeOutcome;
 use crate::error::{Abort, Error};
 use crate::journal::Journal;
@@ -80,14 +80,14 @@ impl Context {
         repository: Repository,
         worktrees: Worktrees,
         lessons: LessonProvider,
-        global_slots: Arc<Semaphore>,
+        slots: Slots,
         stop: CancellationToken,
     ) -> Self {
         Self {
             base: journal.read(|run| run.base().clone()),
             commit_time: journal.read(commit_time),
             gateway: journal.gateway().clone(),
-            slots: Slots::new(journal.read(Run::limits), global_slots),
+            slots,
             live_state: LiveState::new(journal.clone()),
             journal,
             repository,

@@ -12,7 +12,7 @@ use tracing::Instrument;
 use super::prune_protection::ensure_run_ref;
 use super::{Assignment, Message, StartMode, Supervisor};
 use crate::agents::check_agents;
-use crate::context::{Context, LessonProvider};
+use crate::context::{Context, LessonProvider, Slots};
 use crate::error::Error;
 use crate::journal::{Journal, LoadedLog};
 use crate::lead::{LeadArgs, end_cancelled_run, record_all_requests};
@@ -129,12 +129,13 @@ impl Supervisor {
         };
         journal.record(&Role::Lead, started)?;
 
+        let slots = self.slots_for(&journal, is_new).await?;
         let context = Arc::new(Context::new(
             journal,
             repository,
             worktrees,
             lessons,
-            self.global_slots.clone(),
+            slots,
             interrupt.child_token(),
         ));
         preflight::start(&context, is_new);
@@ -142,6 +143,20 @@ impl Supervisor {
         tracing::debug!(verdict = ?run.verdict(), "the lead has stopped");
         ropewalk_release::review_canary_after(&self.store, &run).await;
         Ok(run)
+    }
+
+    async fn slots_for(&self, journal: &Journal, is_new: bool) -> Result<Slots, Error> {
+        // A tenant's run is never new here, because it was stored when it was submitted.
+        let is_tenants_run = !is_new && {
+            let job = self.store.entry(journal.claim().run()).await?.job;
+            job.is_some_and(|job| !job.tenant.is_operator())
+        };
+        let limits = journal.read(Run::limits);
+        Ok(Slots::new(
+            limits,
+            is_tenants_run,
+            self.global_slots.clone(),
+        ))
     }
 
     async fn load_log(&self, claim: &RunClaim, start: StartMode) -> Result<LoadedLog, Error> {
