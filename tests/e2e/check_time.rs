@@ -135,6 +135,19 @@ fn both_packages_of_an_interaction_are_named() {
 }
 
 #[test]
+fn an_interaction_is_named_although_another_culprit_makes_the_guess_point_at_it() {
+    // Together, the culprit p2 and the pair of p1 and p3 turn the same groups red as p3 would.
+    let plan = plan("true", "p1.1|p2.1|p3.1", "$ROPEWALK_PACKAGE").replace(
+        "run = \"sh run.sh\", junit = \"report.xml\", only = \"true\"",
+        "run = '[ $(cat t/2) != p2 ] && [ $(cat t/1)$(cat t/3) != p1p3 ]'",
+    );
+    let run = project_with_tests().run(&plan).exits(0);
+    assert_eq!(retried(&run), [2, 3]);
+    let notices = run.json()["notices"].to_string();
+    assert!(notices.contains("p1 and p3 each pass"), "{notices}");
+}
+
+#[test]
 fn a_second_run_reuses_the_result_at_base_unless_an_input_differs() {
     let project = project_with_tests();
     let reuses = |settings: &str| {

@@ -113,6 +113,7 @@ impl<B: GateEffects> MergeGate<'_, B> {
             step,
             evidence,
             partner,
+            ..
         } = culprit;
         let check = &evidence.check;
         let mut blamed = self.blame(self.responsible_packages(&step, &evidence), &evidence);

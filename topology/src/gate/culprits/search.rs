@@ -21,6 +21,9 @@ pub(super) struct Culprit {
     pub evidence: Evidence,
     /// If the step is green alone, an earlier step with which it is red.
     pub partner: Option<FixedBitSet>,
+    position: usize,
+    /// The step's packages, and those that they need.
+    alone: FixedBitSet,
 }
 
 /// Finds the culprits among suspects whose merge is red. Returns `None` if a result changes when
@@ -68,6 +71,7 @@ impl<B: GateEffects> Search<'_, B> {
             }
         }
         let mut culprits = Vec::new();
+        let mut has_bisected = false;
         while self.cleared < self.steps.len() {
             self.guesses.retain(|&guess| !self.steps.is_removed(guess));
             let end = self.guesses.front().copied().unwrap_or(self.steps.len());
@@ -78,6 +82,7 @@ impl<B: GateEffects> Search<'_, B> {
                     return Ok(None);
                 };
                 culprits.push(culprit);
+                has_bisected = true;
                 continue;
             }
             if self.guesses.is_empty() {
@@ -89,8 +94,13 @@ impl<B: GateEffects> Search<'_, B> {
             if !with.is_worse() {
                 self.cleared = end + 1;
             } else if before.status_against_base() == CheckStatus::Green {
-                culprits.push(self.remove_culprit(end, with, None));
+                culprits.push(self.remove_culprit(end, with));
             }
+        }
+        // The guesses assume that each culprit is red alone. If they have missed one, that is in
+        // doubt for all of them.
+        if has_bisected {
+            self.find_partners(&mut culprits).await?;
         }
         Ok(Some(culprits))
     }
@@ -106,46 +116,54 @@ impl<B: GateEffects> Search<'_, B> {
         let with = (self.steps.first(step + 1), Sample::Second);
         let without = (self.steps.first(step), Sample::Second);
         let alone = (self.steps.with_ancestors([step]), Sample::First);
-        let mut later = vec![without.clone(), alone.clone()];
+        let mut later = vec![without.clone(), alone];
         later.extend(self.upcoming_for(rest));
 
         let with = self.get(with, later.clone()).await?;
         if !with.is_worse() {
             return Ok(None);
         }
-        if self
-            .get(without, later.clone())
-            .await?
-            .status_against_base()
-            != CheckStatus::Green
-        {
+        if self.get(without, later).await?.status_against_base() != CheckStatus::Green {
             return Ok(None);
         }
-        let partner = match self.find_partner(step, &alone, &later).await {
-            Err(Interruption::Conflict(_)) => None,
-            partner => partner?,
-        };
-        Ok(Some(self.remove_culprit(step, with, partner)))
+        Ok(Some(self.remove_culprit(step, with)))
+    }
+
+    async fn find_partners(&mut self, culprits: &mut [Culprit]) -> GateResult<(), B> {
+        let each_alone: Vec<Request> = culprits
+            .iter()
+            .map(|culprit| (culprit.alone.clone(), Sample::First))
+            .collect();
+        for (number, culprit) in culprits.iter_mut().enumerate() {
+            culprit.partner = match self.find_partner(culprit, &each_alone[number..]).await {
+                Err(Interruption::Conflict(_)) => None,
+                partner => partner?,
+            };
+        }
+        Ok(())
     }
 
     /// For a culprit that is green alone, finds the earlier step with which it is red. Returns
     /// `None` if it is red alone, or if it takes more than one other step to make it so.
     async fn find_partner(
         &mut self,
-        culprit: usize,
-        alone: &Request,
+        culprit: &Culprit,
         later: &[Request],
     ) -> GateResult<Option<FixedBitSet>, B> {
+        let alone = (culprit.alone.clone(), Sample::First);
         let status = self
             .lookahead
-            .get(alone, later)
+            .get(&alone, later)
             .await?
             .status_against_base();
-        if status != CheckStatus::Green || culprit == 0 {
+        if status != CheckStatus::Green || culprit.position == 0 {
             return Ok(None);
         }
-        let partner = self.bisect(0, culprit, &alone.0).await?;
-        let pair = (self.steps.with_ancestors([partner, culprit]), Sample::First);
+        let partner = self.bisect(0, culprit.position, &culprit.alone).await?;
+        let pair = (
+            &self.steps.with_ancestors([partner]) | &culprit.alone,
+            Sample::First,
+        );
         let is_red = self.lookahead.get(&pair, later).await?.is_worse();
         Ok(is_red.then(|| self.steps.packages([partner])))
     }
@@ -173,20 +191,17 @@ impl<B: GateEffects> Search<'_, B> {
         Ok(green)
     }
 
-    fn remove_culprit(
-        &mut self,
-        position: usize,
-        evidence: Evidence,
-        partner: Option<FixedBitSet>,
-    ) -> Culprit {
-        let step = self.steps.packages([position]);
+    fn remove_culprit(&mut self, position: usize, evidence: Evidence) -> Culprit {
+        let culprit = Culprit {
+            step: self.steps.packages([position]),
+            evidence,
+            partner: None,
+            position,
+            alone: self.steps.with_ancestors([position]),
+        };
         self.steps.remove(position);
         self.cleared = position + 1;
-        Culprit {
-            step,
-            evidence,
-            partner,
-        }
+        culprit
     }
 
     /// Asks for the steps before a guess. If `end` is past the last step, this asks for all the
