@@ -160,6 +160,8 @@ fn a_second_run_reuses_the_result_at_base_unless_an_input_differs() {
     assert!(!reuses(SUITE));
     assert!(reuses(SUITE));
     project.ropewalk(&["log"]).prints("on the base in run");
+    assert!(!reuses(&format!("{SUITE}\nsandbox.reads = ['{{flag}}']")));
+    assert!(!reuses(SUITE));
     assert!(!reuses(&format!("{SUITE}\nworktree.setup = 'true'")));
     assert!(!reuses(&SUITE.replace("sh run.sh", "sh ./run.sh")));
     assert!(!reuses(SUITE));
@@ -168,17 +170,59 @@ fn a_second_run_reuses_the_result_at_base_unless_an_input_differs() {
 }
 
 #[test]
-fn a_result_at_base_is_not_reused_if_it_has_failures_or_the_check_has_a_network() {
+fn a_result_at_base_is_not_reused_if_the_check_has_a_network() {
+    let project = project_with_tests();
     let networked = format!("{SUITE}\nsandbox.network = ['registry.invalid']");
-    let lenient = SUITE.replace(" }", ", expect = 'no-worse' }");
-    for (settings, test) in [(networked, "fine\n"), (lenient, "bad\n")] {
-        let project = project_with_tests();
-        project.commit(&[("t/0", test)]);
-        for _ in 0..2 {
-            project.run(&one_package(&settings)).exits(0);
-            assert!(!has_reused(&project), "{settings}");
-        }
+    for _ in 0..2 {
+        project.run(&one_package(&networked)).exits(0);
+        assert!(!has_reused(&project));
     }
+}
+
+#[test]
+fn old_failures_are_reused_once_two_executions_agree_unless_the_check_reads_host_files() {
+    let project = project_with_tests();
+    project.commit(&[("t/0", "bad\n")]);
+    let reuses = |settings: &str, code| {
+        project.run(&one_package(settings)).exits(code);
+        has_reused(&project)
+    };
+    let lenient = SUITE.replace(" }", ", expect = 'no-worse' }");
+    assert_eq!(
+        [0; 3].map(|code| reuses(&lenient, code)),
+        [false, false, true]
+    );
+
+    // The reused result excuses no other failure.
+    let breaking = format!(
+        "goal = 'Break a test'\nlimits.attempts = 1\n{lenient}\n\
+         packages = [{{ id = 'a', writes = ['t/1'], command = 'echo bad > t/1' }}]"
+    );
+    let run = project.run(&breaking).exits(1);
+    assert_eq!(run.package("a")["reason"], "check_failed");
+    assert!(has_reused(&project));
+
+    assert!(!reuses(SUITE, 1));
+    let reading = format!("{lenient}\nsandbox.reads = ['{{flag}}']");
+    assert_eq!([0; 3].map(|code| reuses(&reading, code)), [false; 3]);
+}
+
+#[test]
+fn no_package_is_blamed_because_a_reused_result_is_out_of_date() {
+    let project = project_with_tests();
+    let plan = r#"
+        goal = "Add a file"
+        sandbox.reads = ["{flag}"]
+        checks.suite.run = "if [ -s {flag} ]; then echo bad > t/0; fi; sh run.sh"
+        checks.suite.junit = "report.xml"
+        checks.suite.expect = "no-worse"
+        packages = [{ id = "a", writes = ["a"], checks = ["suite"], command = "touch a" }]
+    "#;
+    project.run(plan).exits(0);
+    project.write_flag();
+    assert_eq!(project.run(plan).exits(3).package("a")["attempts"], 1);
+    assert!(has_reused(&project));
+    project.ropewalk(&["resume"]).exits(0);
 }
 
 #[test]

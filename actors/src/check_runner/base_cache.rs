@@ -1,13 +1,14 @@
 //! Lets a run reuse an earlier run's result of a check at the base.
 //!
-//! Only a green result is reused. It excuses no failure, so even if it is out of date it cannot get
-//! a change verified. The store keeps one result for each repository, tenant and check.
+//! A result without failures is reused at once. Under `no-worse`, a failure at the base excuses the
+//! same failure later, so such a result is reused only after two executions in a row have agreed on
+//! every test. The store keeps one result for each repository, tenant and check.
 
 use std::time::Duration;
 
 use ropewalk_store::{Store, now_ms};
 use ropewalk_topology::{
-    CheckId, CheckStatus, CommitId, Digest, Evidence, Expect, RunId, TestResults, TreeId,
+    CheckId, CheckStatus, CommitId, Digest, Evidence, Expect, Plan, RunId, TestResults, TreeId,
 };
 use serde::{Deserialize, Serialize};
 
@@ -25,8 +26,44 @@ struct CachedEvidence {
     run: RunId,
     /// A check can read git's history, so the commit has to match as well as the tree.
     base: CommitId,
+    /// See [`settings_digest`].
+    settings: Digest,
     stored_at_ms: u64,
     evidence: Evidence,
+    /// Whether the execution before this one had the same inputs and the same result for each test.
+    is_confirmed: bool,
+}
+
+impl CachedEvidence {
+    fn agrees_with(&self, other: &Self) -> bool {
+        self.base == other.base
+            && self.settings == other.settings
+            && self.evidence.input_hash == other.evidence.input_hash
+            && self.evidence.outcome == other.evidence.outcome
+            && self.evidence.tests == other.evidence.tests
+    }
+
+    /// Returns whether the result may stand in for an execution of the check, as `plan` defines it.
+    fn is_reliable(&self, plan: &Plan) -> bool {
+        let check = &plan.checks[&self.evidence.check];
+        // A test may have failed because of a host file that has changed since.
+        let reads_host_files = !plan.sandbox.reads.is_empty() || !check.sandbox.reads.is_empty();
+        self.evidence.own_status() == CheckStatus::Green
+            || (check.expect == Expect::NoWorse && self.is_confirmed && !reads_host_files)
+    }
+}
+
+/// Hashes the settings that can change a check's result between runs, and that its input hash does
+/// not cover. For example, a test may be skipped unless the plan lets it read some path.
+fn settings_digest(plan: &Plan, check: &CheckId) -> Digest {
+    let settings = (
+        &plan.sandbox,
+        &plan.worktree,
+        plan.protection(),
+        plan.limits.cpus,
+        &plan.checks[check].item,
+    );
+    Digest::of(serde_json::to_vec(&settings).expect("a validated plan is valid JSON"))
 }
 
 impl CheckRunner<'_> {
@@ -57,7 +94,9 @@ impl CheckRunner<'_> {
         if cached.evidence.input_hash != input_hash
             || cached.base != context.base.commit
             || cached.run == *journal.claim().run()
+            || cached.settings != settings_digest(&context.plan(), check)
             || age > MAX_AGE
+            || !cached.is_reliable(&context.plan())
         {
             return Ok(None);
         }
@@ -78,8 +117,8 @@ impl CheckRunner<'_> {
         Ok(Some((evidence, results)))
     }
 
-    /// Offers a green execution at the base to later runs. Any other result there shows that the
-    /// stored one cannot be relied on, and removes it.
+    /// Offers an execution at the base to later runs, if the check has passed according to its
+    /// `expect`. Any other result there shows that the stored one is out of date, and removes it.
     pub(super) fn update_base_cache(&self, evidence: &Evidence) {
         let context = self.context;
         let journal = context.journal.clone();
@@ -87,19 +126,23 @@ impl CheckRunner<'_> {
         if !is_own || !journal.read(|run| run.may_share_evidence(&evidence.check, &evidence.tree)) {
             return;
         }
-        let is_green =
-            evidence.status() == CheckStatus::Green && evidence.own_status() == CheckStatus::Green;
-        let cached = CachedEvidence {
+        let is_green = evidence.status() == CheckStatus::Green;
+        let mut cached = CachedEvidence {
             run: journal.claim().run().clone(),
             base: context.base.commit.clone(),
+            settings: settings_digest(&context.plan(), &evidence.check),
             stored_at_ms: now_ms(),
             evidence: evidence.clone(),
+            is_confirmed: false,
         };
         let update = async move {
             // The record refers to artifacts, which have to be stored first.
             journal.sync().await?;
             let key = record_key(&journal, &cached.evidence.check).await?;
             if is_green {
+                if let Ok(Some(earlier)) = journal.store().get::<CachedEvidence>(KIND, &key).await {
+                    cached.is_confirmed = cached.agrees_with(&earlier.value);
+                }
                 journal.store().put(KIND, &key, &cached).await?;
             } else {
                 journal.store().remove(KIND, &key).await?;

@@ -58,6 +58,15 @@ pub(super) async fn is_blameworthy<B: GateEffects>(
     {
         return Ok(false);
     }
+    // Under `no-worse`, a failure may look new only because the result at base is out of date.
+    if evidence.allows_old_failures && evidence.comparison.is_some() && evidence.has_failure() {
+        let at_base = |sample| effects.evidence(&evidence.check, base, sample);
+        if at_base(Sample::First).await?.reused_from.is_some()
+            && at_base(Sample::Second).await?.has_failure()
+        {
+            return Ok(false);
+        }
+    }
     // A service may have been too slow only because the machine was busy.
     let needs_repeat = evidence.concurrency == CheckOverlap::Undisturbed
         || matches!(evidence.outcome, CheckOutcome::ServiceFailed(_));
