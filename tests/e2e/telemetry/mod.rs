@@ -224,7 +224,7 @@ fn the_messages_and_tool_calls_that_a_program_reports_become_spans() {
         packages = [{ id = "p", task = "Greet", writes = ["a.txt"] }]
         agents.coder.acp = """exec python3 agent.py "say('CONTENT-of-', 'message'); \
             write('a.txt', 'hello'); update('tool_call', toolCallId='t', title='CONTENT-of-call', \
-            kind='execute', status='failed', rawOutput='CONTENT-of-result')" """
+            name='execute', status='failed', rawOutput='CONTENT-of-result')" """
     "#;
     for has_content in [false, true] {
         let collector = Collector::start();
