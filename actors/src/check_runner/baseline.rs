@@ -84,7 +84,12 @@ impl CheckRunner<'_> {
 
     /// Returns whether a check is red because of something that the sandbox refused it. This may
     /// run the check at the base. A failure there stays red, because it blames nobody.
-    pub(super) async fn has_failed_on_refusal(&self, evidence: &Evidence) -> Result<bool, Abort> {
+    ///
+    /// This removes from `evidence` the refused ports that the check serves itself at the base.
+    pub(super) async fn has_failed_on_refusal(
+        &self,
+        evidence: &mut Evidence,
+    ) -> Result<bool, Abort> {
         let base = &self.context.base;
         if evidence.refused.is_empty()
             || evidence.status() != CheckStatus::Red
@@ -97,8 +102,10 @@ impl CheckRunner<'_> {
         if !evidence.refused.is_reported_in(&output) {
             return Ok(false);
         }
-        let at_base = self.evidence_in_slot(&evidence.check, &[], base, Sample::First);
-        Ok(evidence.is_explained_by_refusals(&Box::pin(at_base).await?))
+        let check = evidence.check.clone();
+        let at_base = Box::pin(self.evidence_in_slot(&check, &[], base, Sample::First)).await?;
+        evidence.refused.remove_ports_served_in(&at_base.refused);
+        Ok(evidence.refused.is_reported_in(&output) && evidence.is_explained_by_refusals(&at_base))
     }
 
     /// Returns `None` if the check could not run at the base, or wrote no readable report there.

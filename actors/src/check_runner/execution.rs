@@ -162,6 +162,7 @@ impl CheckRunner<'_> {
                 .map(|host| redact(host))
                 .collect(),
             paths: paths.map(|path| redact(&path.to_string_lossy())).collect(),
+            own_ports: result.own_ports.clone(),
             explains_failure: false,
         }
     }

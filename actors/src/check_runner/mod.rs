@@ -163,7 +163,7 @@ impl CheckRunner<'_> {
             None => None,
         };
         evidence.comparison = comparison.map(Box::new);
-        evidence.refused.explains_failure = self.has_failed_on_refusal(&evidence).await?;
+        evidence.refused.explains_failure = self.has_failed_on_refusal(&mut evidence).await?;
         scopeguard::ScopeGuard::into_inner(unfinished);
         self.update_base_cache(&evidence);
         self.record(Event::CheckFinished(evidence))

@@ -275,6 +275,9 @@ pub struct CommandResult {
     /// The paths that a failed command complained about, and that exist on the host but are not
     /// granted. They are sorted, and each is written as a grant would name it.
     pub refused_paths: Vec<PathBuf>,
+    /// The lowest loopback ports on which the command reached its own server or one of its
+    /// services.
+    pub own_ports: Vec<u16>,
     /// The hosts that the proxy allowed, each with its port.
     pub reached_hosts: Vec<Host>,
     /// What the command used. This is [`FileTrace::unknown`] unless the command was traced.

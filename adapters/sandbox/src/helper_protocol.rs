@@ -71,6 +71,8 @@ pub struct RefusedConnections {
     pub hosts: Vec<String>,
     /// The loopback ports on which the command had no server of its own.
     pub local_ports: Vec<u16>,
+    /// The lowest loopback ports on which the command reached a server of its own.
+    pub own_ports: Vec<u16>,
 }
 
 /// Returns the grant that a user would write for `host`. It leaves out the ports of HTTP and HTTPS.

@@ -68,6 +68,22 @@ fn a_refusal_that_the_check_survives_at_base_excuses_no_failure() {
 }
 
 #[test]
+fn a_change_that_breaks_the_checks_own_server_is_blamed_although_the_host_has_that_port() {
+    let users_server = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = users_server.local_addr().unwrap().port();
+    let check = format!(
+        "python3 -c \"import os, socket; at = ('127.0.0.1', {port}); \
+         server = os.path.exists('a') or socket.create_server(at); socket.create_connection(at)\""
+    );
+    for tier in tiers() {
+        let project = Project::new(&[("README", "")]);
+        let file = project.write_plan(&plan(&check));
+        let run = project.ropewalk(&["run", file, "--json", "--isolation", tier]);
+        assert_eq!(run.exits(1).package("p")["attempts"], 2);
+    }
+}
+
+#[test]
 fn a_check_that_uses_ptrace_passes_under_landlock() {
     if has_tier("landlock") && can_run("strace -o /dev/null true") {
         let project = Project::new(&[("README", "")]);

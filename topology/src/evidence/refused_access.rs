@@ -31,6 +31,10 @@ pub struct RefusedAccess {
     /// Each path is written as `sandbox.reads` would name it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub paths: Vec<String>,
+    /// The loopback ports on which the check reached its own server or one of its services. These
+    /// were not refused, and they show which ports the check needs no grant for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub own_ports: Vec<u16>,
     /// Whether the check is taken to have failed because of these refusals. It then says nothing
     /// about the change.
     #[serde(default, skip_serializing_if = "crate::is_default")]
@@ -54,6 +58,16 @@ impl RefusedAccess {
         let mut signs =
             (self.hosts.iter().map(String::as_str)).chain(NETWORK_ERRORS.iter().copied());
         output.trim().is_empty() || signs.any(|sign| output.contains(sign))
+    }
+
+    /// Removes the loopback ports on which the check had a server of its own `at_base`. If that
+    /// server is missing, the change has broken it. A grant would let the check pass against the
+    /// user's own server on that port.
+    pub fn remove_ports_served_in(&mut self, at_base: &Self) {
+        for port in &at_base.own_ports {
+            let served = format!("localhost:{port}");
+            self.hosts.retain(|host| *host != served);
+        }
     }
 
     /// Returns whether anything was refused here that was not refused in `other`.

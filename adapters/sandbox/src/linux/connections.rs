@@ -67,10 +67,12 @@ impl ConnectionPolicy {
 
     pub fn refused(&self) -> RefusedConnections {
         let closed_ports = self.closed_ports.lock();
+        let own_ports = self.own_ports.lock();
         let never_bound = |port: &u16| self.ports.real_port(*port).is_none();
         RefusedConnections {
             hosts: self.refused_hosts.lock().iter().cloned().collect(),
             local_ports: closed_ports.iter().copied().filter(never_bound).collect(),
+            own_ports: own_ports.iter().copied().take(MAX_REFUSED).collect(),
         }
     }
 

@@ -198,6 +198,7 @@ impl Sandbox {
                 exit: Exit::Stopped,
                 refused_hosts: Vec::new(),
                 refused_paths: Vec::new(),
+                own_ports: Vec::new(),
                 reached_hosts: Vec::new(),
                 trace: FileTrace::unknown(),
             });
@@ -246,6 +247,7 @@ impl Sandbox {
         let sandbox = self.clone();
         let finish = move || CommandResult {
             exit,
+            own_ports: refused.own_ports.clone(),
             refused_hosts: listeners.refused_hosts(refused),
             refused_paths: match exit {
                 Exit::SUCCESS => Vec::new(),
