@@ -25,6 +25,12 @@ const COMPLAINTS: &[&str] = &[
     "accessdenied",
 ];
 
+/// Most machines have these directories, so their existence says nothing about a failure. A web
+/// application's tests print the same words as routes, as in "Not Found: /media/".
+const STANDARD_DIRS: &[&str] = &[
+    "/boot", "/home", "/media", "/mnt", "/opt", "/root", "/run", "/srv", "/tmp", "/var",
+];
+
 /// The end of a command's output.
 #[derive(Default)]
 pub struct OutputTail(VecDeque<u8>);
@@ -50,6 +56,7 @@ impl OutputTail {
         });
         words
             .filter(|word| word.starts_with('/') || word.starts_with("../"))
+            .filter(|word| !STANDARD_DIRS.contains(&word.trim_end_matches('/')))
             .take(MAX_PATHS)
             .map(PathBuf::from)
             .collect()
@@ -68,6 +75,8 @@ mod tests {
             ("Error: ENOENT: open \"/opt/x\"", Some("/opt/x")),
             ("Exception: /opt/x (Permission denied)", Some("/opt/x")),
             ("reading /opt/x", None),
+            ("Not Found: /media/", None),
+            ("settings.toml was not found in /tmp", None),
             ("cat: src/a: No such file or directory", None),
         ] {
             let mut tail = OutputTail::default();
