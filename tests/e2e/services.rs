@@ -76,6 +76,24 @@ fn each_check_has_its_own_service_even_on_a_port_that_the_host_uses() {
 }
 
 #[test]
+fn a_service_takes_the_place_of_a_granted_port_of_the_host() {
+    let of_host = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = of_host.local_addr().unwrap().port();
+    let plan = four_packages(&format!(
+        r#"
+        limits.timeout = "30s"
+        sandbox.network = ["localhost:{port}"]
+        services.counter = {{ run = "python3 counter.py {port}", port = {port} }}
+        checks.c.run = "test $(python3 client.py {port}) = 1"
+        checks.c.services = ["counter"]
+        "#
+    ));
+    for tier in tiers() {
+        run_in(&project(), tier, &plan).exits(0);
+    }
+}
+
+#[test]
 fn an_agent_gets_services_in_order_and_their_files_are_not_its_change() {
     let plan = r#"
         goal = "Use services"

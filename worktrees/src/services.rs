@@ -5,6 +5,7 @@
 
 use std::fmt;
 use std::io::{self, PipeWriter, Write};
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -123,8 +124,9 @@ impl Worktrees {
             };
             own_worktree.never_reopen();
             own_worktree.change_sandbox(|_| sandbox.sharing(&loopback).avoiding_root());
-            let mut started =
-                self.spawn(service, &script, own_worktree, host_lock.clone(), stop)?;
+            let grants = grants_for_services(&self.context.config.grants, services);
+            let lock = host_lock.clone();
+            let mut started = self.spawn(service, &script, own_worktree, grants, lock, stop)?;
             let timeout = Duration::from_millis(service.timeout_ms);
             let timeout = timeout.min(self.context.config.setup_timeout);
             if let Some(cause) = started.wait_until_ready(service, &loopback, timeout).await {
@@ -188,6 +190,7 @@ impl Worktrees {
         service: &Service,
         script: &str,
         worktree: Worktree,
+        grants: Grants,
         host_lock: Option<Arc<DirLock>>,
         stop: &CancellationToken,
     ) -> Result<RunningService> {
@@ -215,7 +218,6 @@ impl Worktrees {
             exit: None,
             ready_code: None,
         }));
-        let grants: Grants = self.context.config.grants.clone();
         let stop = stop.child_token();
         let stop_guard = stop.clone().drop_guard();
         let shared = state.clone();
@@ -252,6 +254,22 @@ impl Worktrees {
             task,
         })
     }
+}
+
+/// Returns `grants` without the ports of this machine that one of `services` may listen on.
+/// Otherwise the user's own server would answer on that port, and be taken for the service.
+fn grants_for_services(grants: &Grants, services: &[Service]) -> Grants {
+    let may_be_served = |port: u16| {
+        let mut ports = services.iter().map(|service| service.port);
+        ports.any(|own| own.is_none_or(|own| own == port))
+    };
+    let mut grants = grants.clone();
+    grants.network.retain(|host| {
+        let is_local =
+            host.name == "localhost" || host.name.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+        !(is_local && host.port.is_some_and(may_be_served))
+    });
+    grants
 }
 
 /// The supervisor's side of one service. Dropping it ends the service.
