@@ -83,7 +83,7 @@ fn a_service_takes_the_place_of_a_granted_port_of_the_host() {
         r#"
         limits.timeout = "30s"
         sandbox.network = ["localhost:{port}"]
-        services.counter = {{ run = "python3 counter.py {port}", port = {port} }}
+        services.counter = {{ run = "git status; python3 counter.py {port}", port = {port} }}
         checks.c.run = "test $(python3 client.py {port}) = 1"
         checks.c.services = ["counter"]
         "#

@@ -37,6 +37,14 @@ done
 [ -z "$ropewalk_answer" ] || printf '%s\n' "The ready command printed:" "$ropewalk_answer" >&2
 "#;
 
+/// Under root, a service runs as another user than the one who owns its worktree. Git refuses such
+/// a repository unless it is marked as safe.
+const GIT_VARIABLES: [(&str, &str); 3] = [
+    ("GIT_CONFIG_COUNT", "1"),
+    ("GIT_CONFIG_KEY_0", "safe.directory"),
+    ("GIT_CONFIG_VALUE_0", "*"),
+];
+
 /// A service lasts as long as the command that uses it, which has its own timeout.
 const NO_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
 /// How long a service may take to become ready after its `run` command has exited with 0.
@@ -206,7 +214,9 @@ impl Worktrees {
             .env
             .iter()
             .map(|(name, value)| (name.as_str(), value.as_str()));
-        let env = variables
+        let env = GIT_VARIABLES
+            .into_iter()
+            .chain(variables)
             .chain(own_variables)
             .map(|(name, value)| (name.to_owned(), secrets.restore_placeholders(value)))
             .collect();
