@@ -27,7 +27,7 @@ fn the_demo_proves_a_fix_and_says_that_it_is_scripted() {
         .exits(0)
         .prints("scripted")
         .prints("Proved")
-        .prints("git merge ropewalk/");
+        .prints("ropewalk merge");
 }
 
 #[test]

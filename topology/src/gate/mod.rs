@@ -250,6 +250,11 @@ impl<B: GateEffects> MergeGate<'_, B> {
             .collect();
 
         let checks: Vec<&CheckId> = red.iter().map(|evidence| &evidence.check).collect();
+        // An outage shows at the base only while it lasts, so such a check goes there first.
+        let networked = checks
+            .iter()
+            .filter(|id| plan.uses_network(&plan.checks[**id]));
+        self.evidence(networked.copied(), self.run.base()).await?;
         let worse = red.iter().filter(|evidence| evidence.is_worse());
         let worse = worse.map(|evidence| evidence.check.clone()).collect();
         let (at_base, culprits) = futures::try_join!(
