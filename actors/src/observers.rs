@@ -11,8 +11,8 @@ pub type RunWatcher = Arc<dyn Fn(RunUpdate<'_>) + Send + Sync>;
 /// Is called with each batch of a run's records once the batch is durable. It must not block.
 pub type CommitListener = Box<dyn FnMut(&[EventRecord]) + Send>;
 
-/// Creates the [`CommitListener`] for a run that is about to be driven. It is given the records that are
-/// already stored.
+/// Creates the [`CommitListener`] for a run that is about to be driven. It is given the records
+/// that are already stored.
 pub type CommitListenerFactory = dyn Fn(&[EventRecord]) -> CommitListener + Send + Sync;
 
 /// What a [`RunWatcher`] is told.

@@ -46,9 +46,11 @@ pub fn talkative_agents() {
     let followed = || fs::read_to_string(project.path("followed")).unwrap();
 
     let processes = [supervisor.id(), follower.id()];
-    let (began, cpu_before) = (Instant::now(), processes.map(cpu_seconds));
+    let began = Instant::now();
+    let cpu_before = processes.map(cpu_seconds);
     sleep(MEASURED_TIME);
-    let (seconds, cpu_after) = (began.elapsed().as_secs_f64(), processes.map(cpu_seconds));
+    let seconds = began.elapsed().as_secs_f64();
+    let cpu_after = processes.map(cpu_seconds);
     let calls = followed().matches("[tool] Bash").count();
     let diff = ["diff", "--package", "p0"];
     measure::time("`diff --package` of a running agent", 5, || {
@@ -96,7 +98,8 @@ fn script() -> String {
     let call = json!({"type": "tool_use", "id": "t", "name": "Bash", "input": input});
     let output = "test a_module::a_test_with_a_fairly_long_name ... ok\n".repeat(20);
     let result = json!({"type": "tool_result", "tool_use_id": "t", "content": output});
-    let (call, result) = (event("assistant", call), event("user", result));
+    let call = event("assistant", call);
+    let result = event("user", result);
     format!(
         r#"#!/bin/sh
         index=${{ROPEWALK_PACKAGE#p}}

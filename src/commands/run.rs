@@ -77,7 +77,8 @@ async fn run_plan(
         assignment = assignment.with_sample(size.get())?;
     }
     if let (Some(options), StartMode::New(new)) = (args.pull_request()?, &assignment.start) {
-        let (run, repository) = (assignment.claim.run(), &assignment.repository);
+        let run = assignment.claim.run();
+        let repository = &assignment.repository;
         delivery::request_pull_request(
             service.store(),
             repository,
@@ -100,7 +101,8 @@ async fn run_goal(args: &RunArgs, driver: TerminalDriver, format: Format) -> Com
     }
     let run = draft(service.store(), &driver, goal, &args.base).await?;
     if let Some(options) = &pull_request {
-        let (repository, base) = (current_repository()?, &run.base().commit);
+        let repository = current_repository()?;
+        let base = &run.base().commit;
         delivery::request_pull_request(service.store(), &repository, run.id(), base, options)
             .await?;
     }

@@ -60,7 +60,8 @@ impl<'a> LogText<'a> {
     }
 
     fn event(&mut self, update: &EventUpdate) -> String {
-        let (role, event) = (update.record.role(), &update.record.event);
+        let role = update.record.role();
+        let event = &update.record.event;
         match event {
             Event::AttemptStarted { .. } | Event::ConsultationStarted { .. } => {
                 self.built_in_roles.remove(&role);
@@ -125,7 +126,8 @@ impl<'a> LogText<'a> {
 
     /// Describes the files that differ from when the attempt's edits were last printed.
     fn edits(&mut self, update: &EditsUpdate) -> String {
-        let (role, edits) = (&update.session.role, &update.edits);
+        let role = &update.session.role;
+        let edits = &update.edits;
         let earlier = self.printed_edits.insert(role.clone(), edits.files.clone());
         let earlier = earlier.unwrap_or_default();
         let changed = edits.files.iter().filter(|file| !earlier.contains(file));

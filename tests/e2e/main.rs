@@ -33,6 +33,7 @@ mod ownership;
 mod planning;
 mod presets;
 mod proofs;
+mod pull_requests;
 mod releases;
 mod sandbox;
 mod scheduling;

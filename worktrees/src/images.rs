@@ -64,13 +64,15 @@ impl ImageCache {
     /// Returns `image` with the digest that its name stands for, unless it has a digest already. If
     /// its registry is not available, this is the digest that was last used under that name.
     pub async fn pin(&self, image: &ImageReference) -> Result<ImageReference> {
-        let (cache, image) = (self.clone(), image.clone());
+        let cache = self.clone();
+        let image = image.clone();
         run_blocking(move || Ok(image.pinned_to(cache.digest_of(&image)?))).await
     }
 
     /// Returns the unpacked image, and pulls it first if it is not in the cache.
     pub async fn open(&self, image: &ImageReference) -> Result<CachedImage> {
-        let (cache, image) = (self.clone(), image.clone());
+        let cache = self.clone();
+        let image = image.clone();
         run_blocking(move || cache.find_or_pull(&image)).await
     }
 
@@ -143,7 +145,8 @@ impl ImageCache {
             } = progress;
             if layer != last_report.0 || last_report.1.elapsed() >= REPORT_INTERVAL {
                 last_report = (layer, Instant::now());
-                let (fetched, total) = (fetched_bytes >> 20, total_bytes.div_ceil(1 << 20));
+                let fetched = fetched_bytes >> 20;
+                let total = total_bytes.div_ceil(1 << 20);
                 let name = image.name();
                 (self.on_progress)(&format!(
                     "pulling {name}: layer {layer} of {layers}, {fetched} of {total} MiB"

@@ -51,7 +51,9 @@ impl AgentInvocation<'_> {
         let driver = driver_for(self.agent);
         let span = tracing::info_span!("agent", role = %self.role, model = self.agent.model);
         tracing::debug!(parent: &span, prompt_bytes = self.prompt.len(), "launching the agent");
-        let (context, role, agent) = (self.context, self.role, self.agent);
+        let context = self.context;
+        let role = self.role;
+        let agent = self.agent;
         let worktree = match workspace {
             Workspace::Worktree(worktree) => self.conversation.and(Some(worktree)),
             Workspace::Commit(_) => None,

@@ -1,8 +1,8 @@
 //! A client for agents that speak version 1 of the
 //! [Agent Client Protocol](https://agentclientprotocol.com).
 //!
-//! An [`AcpClient`] takes an agent through one prompt turn. It does no I/O: the caller passes it the
-//! agent's standard output, and writes what it returns to the agent's standard input.
+//! An [`AcpClient`] takes an agent through one prompt turn. It does no I/O: the caller passes it
+//! the agent's standard output, and writes what it returns to the agent's standard input.
 //!
 //! The client offers the agent no files and no terminal. The agent uses its own tools, inside the
 //! sandbox that the caller has put it in, and so every request for permission is granted.

@@ -29,8 +29,8 @@ impl Repository {
 
     /// Moves `branch`, which is checked out, to its descendant `commit`.
     ///
-    /// Git refuses, and changes nothing, if that would overwrite a file that is edited, untracked or
-    /// ignored, or if the branch has gained a commit that `commit` lacks.
+    /// Git refuses, and changes nothing, if that would overwrite a file that is edited, untracked
+    /// or ignored, or if the branch has gained a commit that `commit` lacks.
     pub fn fast_forward(&self, branch: &str, commit: &CommitId) -> Result<()> {
         let git = self
             .git()

@@ -8,10 +8,10 @@ use std::{fs, io};
 use bstr::ByteSlice;
 
 use crate::command::{Network, SandboxCommand};
-use crate::image::Image;
 use crate::os;
 
-const PASSWORD_FILE: &str = "/etc/passwd";
+/// Where programs look up users.
+pub const PASSWORD_FILE: &str = "/etc/passwd";
 
 /// A file of the system that a command sees with other content.
 pub struct ReplacedFile {
@@ -22,16 +22,14 @@ pub struct ReplacedFile {
 }
 
 /// Writes the files for one command. `home` is its private home, at the path where it sees that.
+/// `password_file` is the host path of the system's or the image's own list of users.
 pub fn write(
     command: &SandboxCommand,
     user: &User,
     home: &Path,
-    image: Option<&Image>,
+    password_file: Option<PathBuf>,
 ) -> io::Result<Vec<ReplacedFile>> {
-    let source = image.map_or(Some(PASSWORD_FILE.into()), |image| {
-        image.on_host(PASSWORD_FILE.as_ref())
-    });
-    let users = source
+    let users = password_file
         .and_then(|path| fs::read(path).ok())
         .unwrap_or_default();
     let mut contents = vec![(PASSWORD_FILE, "passwd", with_home(&users, user, home))];

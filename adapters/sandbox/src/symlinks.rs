@@ -61,8 +61,8 @@ pub fn resolve(path: &Path) -> ResolvedPath {
     resolved
 }
 
-/// Returns the host path that `path` leads to if `root` is taken for `/`. The result is always inside
-/// `root`, and has no symlink below it. It need not exist.
+/// Returns the host path that `path` leads to if `root` is taken for `/`. The result is always
+/// inside `root`, and has no symlink below it. It need not exist.
 pub fn resolve_in_root(root: &Path, path: &Path) -> std::io::Result<PathBuf> {
     let mut resolved = root.to_owned();
     let mut rest = path.to_owned();

@@ -111,8 +111,8 @@ fn steering_hint(cause: &SteeringError) -> &'static str {
             "once the run is verified, `ropewalk revise --package ID TEXT` tries it again"
         }
         SteeringError::AlreadyPassed(_) => {
-            "`ropewalk tell` has it change its work, and once the run has stopped, `ropewalk resume \
-             --drop ID` leaves it out"
+            "`ropewalk tell` has it change its work, and once the run has stopped, \
+             `ropewalk resume --drop ID` leaves it out"
         }
         SteeringError::InEarlierResult(_) => {
             "revise the earlier run again, or use `ropewalk tell` or `ropewalk shell` on this one"

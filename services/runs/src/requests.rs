@@ -165,7 +165,8 @@ pub struct ApproveRequest {
     #[serde(default)]
     pub no_writes: bool,
     /// Hosts that every command of the run may then reach, written as in `sandbox.network`. If the
-    /// request names nothing and no package is waiting, these are the hosts that checks were refused.
+    /// request names nothing and no package is waiting, these are the hosts that checks were
+    /// refused.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schema(value_type = Vec<String>)]
     pub hosts: Vec<Host>,

@@ -3,7 +3,6 @@
 mod api;
 mod databases;
 mod memory;
-mod pr_command;
 mod pull_requests;
 mod queue;
 mod soak;

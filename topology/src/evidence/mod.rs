@@ -155,8 +155,8 @@ impl TestSummary {
 
 /// What one execution of a check says, before anyone draws a conclusion from it.
 ///
-/// The conclusion is an [`Assessment`](crate::Assessment), and can differ: a new test has to be red before
-/// its fix, and a red check that is flaky shows nothing.
+/// The conclusion is an [`Assessment`](crate::Assessment), and can differ: a new test has to be red
+/// before its fix, and a red check that is flaky shows nothing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum CheckStatus {

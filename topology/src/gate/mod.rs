@@ -28,8 +28,8 @@ pub trait GateEffects: Sync {
     /// The error of an effect that could not be carried out. The gate stops and returns it.
     type Error: Send;
 
-    /// Merges the packages' changes onto the run's starting point in the given order, with one commit
-    /// for each.
+    /// Merges the packages' changes onto the run's starting point in the given order, with one
+    /// commit for each.
     fn merge(
         &self,
         packages: &[PackageId],

@@ -228,7 +228,10 @@ impl Run {
     /// invitation, because it would take the invitation for its next step.
     fn lessons_section(&self, role: &Role, id: &PackageId) -> String {
         let driver = self.plan().agent_of(&self.plan().packages[id]).driver;
-        let is_plain = matches!(driver, AgentKind::BuiltIn(settings) if settings.actions == ActionFormat::Text);
+        let is_plain = matches!(
+            driver,
+            AgentKind::BuiltIn(settings) if settings.actions == ActionFormat::Text
+        );
         lessons::quoted(self.lessons(role)) + if is_plain { "" } else { lessons::INVITATION }
     }
 

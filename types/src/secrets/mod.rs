@@ -113,8 +113,8 @@ impl Secrets {
         redacted
     }
 
-    /// Replaces each secret with a placeholder that [`Self::restore_placeholders`] can turn back, so that a
-    /// command can be stored and still be run later.
+    /// Replaces each secret with a placeholder that [`Self::restore_placeholders`] can turn back,
+    /// so that a command can be stored and still be run later.
     pub fn insert_placeholders(&self, command: &str) -> String {
         let Some(finder) = &self.finder else {
             return command.to_owned();
@@ -123,7 +123,8 @@ impl Secrets {
         finder.replace_all(command, &placeholders)
     }
 
-    /// Replaces the placeholders that [`Self::insert_placeholders`] inserted with the secrets' values.
+    /// Replaces the placeholders that [`Self::insert_placeholders`] inserted with the secrets'
+    /// values.
     pub fn restore_placeholders(&self, command: &str) -> String {
         let mut restored = command.to_owned();
         if command.contains(PLACEHOLDER_PREFIX) {

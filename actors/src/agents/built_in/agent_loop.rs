@@ -64,9 +64,11 @@ impl TaskRunner<'_> {
             journal,
             ..
         } = self.context;
-        let (secrets, start) = (worktrees.secrets().clone(), self.task.start.clone());
+        let secrets = worktrees.secrets().clone();
+        let start = self.task.start.clone();
         let mut preview = EditPreview::new(repository.clone(), secrets, start);
-        let (journal, role) = (journal.clone(), self.role.clone());
+        let journal = journal.clone();
+        let role = self.role.clone();
         self.invocation.transcript.offer_edits(move || {
             let files = journal.read(|run| Some(run.conversation(&role)?.files().clone()))?;
             preview.of_commit(&files.commit).ok()

@@ -122,10 +122,8 @@ impl EditPreview {
 
     fn committed_versions(&self, commit: &CommitId) -> Result<BTreeMap<RepoPath, Version>> {
         let repository = &self.repository;
-        let (old, new) = (
-            repository.tree_of(&self.since)?,
-            repository.tree_of(commit)?,
-        );
+        let old = repository.tree_of(&self.since)?;
+        let new = repository.tree_of(commit)?;
         let changes = repository.objects.diff_trees(old, new)?.into_iter();
         let version = |entry: Option<TreeEntry>| entry.map_or(Version::Deleted, Version::Committed);
         Ok(changes

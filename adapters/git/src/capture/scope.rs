@@ -137,7 +137,8 @@ impl<'a> Scope<'a> {
         let host_path = self.host_path(file);
         if let Ok(Some(metadata)) = self.metadata(file) {
             if self.is_worker_running {
-                let (top, path) = (self.request.dir, self.full_path(file));
+                let top = self.request.dir;
+                let path = self.full_path(file);
                 return Ok(read_beneath(top, &path, Mode::File, MAX_RULE_FILE_BYTES).ok());
             }
             return read(&host_path, metadata);

@@ -60,7 +60,8 @@ impl Fixture {
     }
 
     fn unpack(&self, layers: &[Vec<u8>]) -> Result<(), ImageError> {
-        let (root, stop) = (self.path("root"), CancellationToken::new());
+        let root = self.path("root");
+        let stop = CancellationToken::new();
         let mut unpacker = Unpacker::new(&root, 1 << 20, &stop);
         layers
             .iter()
@@ -177,7 +178,8 @@ fn a_huge_file_or_header_is_refused_before_it_is_read() {
 
     let huge_name = header((EntryType::GNULongName, "././@LongLink", ""), 1 << 50);
     let endless = huge_name.as_bytes().chain(io::repeat(b'a'));
-    let (root, stop) = (fixture.path("root"), CancellationToken::new());
+    let root = fixture.path("root");
+    let stop = CancellationToken::new();
     let error = Unpacker::new(&root, u64::MAX, &stop)
         .apply_layer(endless)
         .unwrap_err();

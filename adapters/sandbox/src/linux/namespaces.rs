@@ -59,7 +59,8 @@ pub fn join(namespaces: Vec<OwnedFd>) -> io::Result<()> {
 }
 
 fn enter_as_same_user(flags: UnshareFlags) -> io::Result<()> {
-    let (user, group) = (geteuid().as_raw(), getegid().as_raw());
+    let user = geteuid().as_raw();
+    let group = getegid().as_raw();
     enter_user_namespace(flags, "/proc/self".as_ref(), user, group)?;
     if flags.contains(UnshareFlags::NEWNET) {
         sys::bring_up_loopback(UnixDatagram::unbound()?.as_fd())
@@ -76,7 +77,8 @@ pub fn enter_user_namespace(
     user: u32,
     group: u32,
 ) -> io::Result<()> {
-    let (outer_user, outer_group) = (geteuid().as_raw(), getegid().as_raw());
+    let outer_user = geteuid().as_raw();
+    let outer_group = getegid().as_raw();
     sys::unshare(UnshareFlags::NEWUSER | flags).failed_to("create namespaces")?;
     fs::write(own_proc.join("setgroups"), "deny")
         .and_then(|()| fs::write(own_proc.join("uid_map"), format!("{user} {outer_user} 1")))

@@ -35,7 +35,8 @@ pub fn switch_in_namespace(own_proc: File) -> io::Result<()> {
 /// If this machine does not let root change its user, the command stays root. Most servers do not
 /// mind, and the others say so themselves.
 pub fn switch_on_host() -> CapabilitySet {
-    let (user, group) = (Uid::from_raw(NOBODY), Gid::from_raw(NOBODY));
+    let user = Uid::from_raw(NOBODY);
+    let group = Gid::from_raw(NOBODY);
     let switch = || {
         if !rustix::thread::capabilities(None)?
             .permitted

@@ -268,9 +268,13 @@ impl Sandbox {
             fs::create_dir(shared_memory_dir(command)).failed_to("create /dev/shm")?;
         }
         let home = self.path_inside(command.home.host_path(), self.home_at(command));
+        let password_file = match self.image() {
+            Some(image) => image.on_host(etc_files::PASSWORD_FILE.as_ref()),
+            None => Some(etc_files::PASSWORD_FILE.into()),
+        };
         let replaced = match self.isolation {
             Isolation::None => Vec::new(),
-            _ => etc_files::write(command, &self.user(), &home, self.image())
+            _ => etc_files::write(command, &self.user(), &home, password_file)
                 .failed_to("write the command's files for /etc")?,
         };
         Ok(CommandFiles {

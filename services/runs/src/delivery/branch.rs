@@ -165,7 +165,8 @@ impl BranchPusher<'_> {
         };
         match must_keep {
             Some(kept) if !self.is_ancestor(kept, commit)? => {
-                let (name, remote) = (&branch.name, branch.target.push_remote());
+                let name = &branch.name;
+                let remote = branch.target.push_remote();
                 let run = self.run.id().short();
                 Err(DeliveryError::permanent(Error::refused(
                     format!(

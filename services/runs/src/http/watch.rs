@@ -17,7 +17,8 @@ pub(super) async fn read(
     options: &WatchOptions,
     on_update: WatchCallback<'_>,
 ) -> Result<(), Error> {
-    let (full, follow) = (options.full.to_string(), options.follow.to_string());
+    let full = options.full.to_string();
+    let follow = options.follow.to_string();
     let after = options.after.map(|after| after.to_string());
     let query = query_string(&[
         ("package", options.package.as_deref()),
