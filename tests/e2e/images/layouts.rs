@@ -241,3 +241,30 @@ fn an_acp_agent_that_the_image_lacks_comes_from_the_host() {
     "#;
     assert_eq!(marker_seen(&project, plan), "first");
 }
+
+#[test]
+fn init_tries_its_commands_in_the_image_of_the_development_container() {
+    let Some(project) = project_with_programs("bash") else {
+        return;
+    };
+    // Only the image has this script, which stands in for Bun.
+    project.write(
+        "../rootfs/bin/bun",
+        "#!/bin/bash\n[[ $(</etc/marker) = dev ]]\n",
+    );
+    project.sh("chmod +x ../rootfs/bin/bun");
+    pack(&project, "dev");
+    let config = format!("{{\"image\": \"{IMAGE}\"}} // Ours.");
+    project.commit(&[
+        (".devcontainer.json", &config),
+        ("package.json", "{}"),
+        ("bun.lock", ""),
+    ]);
+    let init = project.ropewalk(&["init"]).exits(0);
+    init.prints("works  setup of bun")
+        .prints("works  check test");
+    assert_eq!(
+        project.sh("grep ^image ropewalk.toml"),
+        format!("image = \"{IMAGE}\"")
+    );
+}

@@ -299,3 +299,10 @@ fn cmake_turns_on_only_the_options_that_build_tests() {
     );
     assert!(project.checks[0].plain.run.contains("ctest"));
 }
+
+#[test]
+fn a_test_script_that_watches_for_edits_is_replaced_by_its_runner() {
+    let manifest = r#"{"scripts": {"test": "jest --watchAll"}}"#;
+    let checks = only_project(&[("package.json", manifest)], &[]).checks;
+    assert_eq!(plain_commands(&checks), ["CI=true npm exec --no -- jest"]);
+}

@@ -34,6 +34,9 @@ pub(super) fn test_check(
     root: &Manifest,
     members: &[Manifest],
 ) -> Option<CheckCandidate> {
+    if root.test_script().is_some_and(watches_files) {
+        return runner_check(directory, manager, root);
+    }
     let separator = separator_of(&manager.program);
     let mut check = if let Some(script) = root.test_script() {
         let forwarding = follow_script(script, root, members, 0).map(|to| to.behind(separator));
@@ -56,6 +59,12 @@ pub(super) fn test_check(
         check.parts.extend(member_checks(directory, manager));
     }
     Some(check)
+}
+
+/// Whether the script waits for edits, and so never ends.
+fn watches_files(script: &str) -> bool {
+    let mut words = script.split_whitespace();
+    words.any(|word| matches!(word, "--watch" | "--watchAll"))
 }
 
 /// Sets `CI`, because otherwise some runners watch for changes or write missing snapshots.
@@ -84,15 +93,18 @@ fn new_check(
     check
 }
 
-/// If the `test` script has several steps, returns a check for the first one that runs tests. That
-/// check still works where another step is broken, or keeps the runner from writing a report.
+/// If the `test` script does more than run the tests once, returns a check for only its first test
+/// runner. That check still works where another step is broken, or keeps the runner from writing a
+/// report.
 fn runner_check(
     directory: &Directory,
     manager: &PackageManager,
     root: &Manifest,
 ) -> Option<CheckCandidate> {
-    let steps = shell::commands(root.test_script()?);
-    if steps.len() < 2 && root.script("posttest").is_none() && root.script("pretest").is_none() {
+    let script = root.test_script()?;
+    let steps = shell::commands(script);
+    let has_hook = root.script("pretest").is_some() || root.script("posttest").is_some();
+    if steps.len() < 2 && !has_hook && !watches_files(script) {
         return None;
     }
     let forwarding = steps
