@@ -12,8 +12,9 @@ use crate::project::{CheckCandidate, Tool};
 const MAX_SCRIPT_DEPTH: usize = 4;
 
 /// pnpm otherwise stops at the first member that fails, and the others write no report. Version 11
-/// renamed the variable.
-const PNPM_NO_BAIL: &str = "npm_config_bail=false pnpm_config_bail=false ";
+/// renamed the variable. The older name is in upper case, because the outer pnpm empties the lower
+/// case one before it starts a script.
+const PNPM_NO_BAIL: &str = "NPM_CONFIG_BAIL=false pnpm_config_bail=false ";
 
 /// How arguments that are added to a command get to a test runner.
 #[derive(Clone, PartialEq, Eq)]
