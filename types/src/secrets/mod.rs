@@ -163,7 +163,8 @@ impl Secrets {
             return bytes.len();
         };
         let stripped = StrippedText::new(ansi::trim_partial_sequence(bytes));
-        let complete = stripped.original_offset(stripped.bytes.len().saturating_sub(longest));
+        let complete = stripped.bytes.len().checked_sub(longest);
+        let complete = complete.map_or(0, |offset| stripped.original_offset(offset));
         let max_buffered = longest * MAX_COLORED_BYTES_PER_BYTE;
         complete.max(bytes.len().saturating_sub(max_buffered))
     }
