@@ -2,9 +2,10 @@
 
 use ropewalk_actors::Error;
 use ropewalk_git::{CommitTime, Repository};
-use ropewalk_topology::{Approval, ApprovalError, Event, EventRecord, Host, PackageId, Run, text};
+use ropewalk_topology::{Approval, ApprovalError, Event, EventRecord, Host, Run, text};
 
 use crate::error::ServiceError;
+use crate::package_ids::find_package;
 use crate::requests::ApproveRequest;
 
 const MAX_DIFF_BYTES: usize = 20_000;
@@ -152,21 +153,4 @@ impl PackageApproval {
             _ => self.event == *recorded,
         }
     }
-}
-
-/// Checks the id of a package that the user may have named, as with `--package`.
-pub fn find_package(run: &Run, id: Option<&str>) -> Result<Option<PackageId>, Error> {
-    id.map(|id| require_package(run, id)).transpose()
-}
-
-/// Checks the id of a package that the user has named.
-pub fn require_package(run: &Run, id: &str) -> Result<PackageId, Error> {
-    let packages = &run.plan().packages;
-    if !packages.contains_key(id) {
-        return Err(Error::refused(
-            format!("the run has no package {id:?}"),
-            format!("it has {}", text::list(packages.keys(), 20)),
-        ));
-    }
-    Ok(id.into())
 }

@@ -16,6 +16,7 @@ mod local;
 mod log_reader;
 mod merge;
 pub mod orphaned_worktrees;
+mod package_ids;
 pub mod policy;
 mod project_changes;
 pub mod remotes;
@@ -27,13 +28,14 @@ mod stored_run;
 mod watch;
 mod watch_reader;
 
-pub use approval::{PackageApproval, PreparedApproval, find_package, require_package};
+pub use approval::{PackageApproval, PreparedApproval};
 pub use diff::RunDiff;
 pub use error::ServiceError;
 pub use http::{HttpRunService, http_client};
 pub use local::{DEFAULT_LEASE, LocalRunService, RunDriver, claim_run};
 pub use log_reader::{LogPage, LogReader};
 pub use merge::{MergeResult, Merger};
+pub use package_ids::{find_package, require_package};
 pub use report::{ReportOptions, RunReport, RunStatus};
 pub use requests::{
     ApproveRequest, CancelPackageRequest, ListResponse, PullRequestOptions, RebaseRequest,

@@ -12,8 +12,8 @@ use ropewalk_topology::{CommitId, Event, Host, LimitsChange, Run, RunId, Setting
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::approval::require_package;
 use crate::error::ServiceError;
+use crate::package_ids::require_package;
 
 /// The longest message or feedback. It goes into the log, and into each later prompt.
 const MAX_WORDS_BYTES: usize = 100_000;

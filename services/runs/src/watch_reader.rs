@@ -11,8 +11,8 @@ use ropewalk_topology::{
     CheckId, Digest, Event, EventRecord, PackageId, RedactedOutput, Role, Run, SessionId, TreeId,
 };
 
-use crate::approval::find_package;
 use crate::log_reader::{LogReader, is_active};
+use crate::package_ids::find_package;
 use crate::stored_run::StoredRun;
 use crate::watch::{EditsUpdate, EventUpdate, OutputUpdate, WatchOptions, WatchUpdate};
 

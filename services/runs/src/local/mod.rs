@@ -17,13 +17,14 @@ use ropewalk_topology::{Run, RunId, Tenant};
 use tokio::task::block_in_place;
 
 pub use self::driver::{DEFAULT_LEASE, RunDriver, claim_run};
-use crate::approval::{PreparedApproval, find_package};
+use crate::approval::PreparedApproval;
 use crate::diff::{self, RunDiff};
 use crate::environment::current_repository;
 use crate::error::ServiceError;
 use crate::export::{self, ExportedFiles};
 use crate::log_reader::LogReader;
 use crate::merge::describe_branch;
+use crate::package_ids::find_package;
 use crate::report::{ReportOptions, RunReport, RunStatus};
 use crate::requests::{
     ApproveRequest, PullRequestOptions, RebaseRequest, ResumeRequest, ReviseRequest, SubmitRequest,

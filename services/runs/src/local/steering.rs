@@ -11,8 +11,8 @@ use ropewalk_topology::{
 use tokio::task::block_in_place;
 
 use super::LocalRunService;
-use crate::approval::require_package;
 use crate::error::ServiceError;
+use crate::package_ids::require_package;
 use crate::requests::{TellRequest, validate_words};
 use crate::service::{DerivedRun, RequestOutcome};
 use crate::stored_run::StoredRun;
