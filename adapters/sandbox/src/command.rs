@@ -272,6 +272,8 @@ pub struct CommandResult {
     pub exit: Exit,
     /// The hosts that the command was refused, sorted, and each written as a grant would name it.
     pub refused_hosts: Vec<String>,
+    /// Those of `refused_hosts` that the command asked the proxy for.
+    pub refused_by_proxy: Vec<String>,
     /// The paths that a failed command complained about, and that exist on the host but are not
     /// granted. They are sorted, and each is written as a grant would name it.
     pub refused_paths: Vec<PathBuf>,

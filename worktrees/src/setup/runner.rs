@@ -152,9 +152,10 @@ impl SetupRunner<'_> {
         };
         let mut result: Result<CommandResult> = run.await;
         if let Ok(result) = &mut result {
-            // Setup's use of a server on this machine is judged by its trace at the base.
-            let is_remote = |host: &String| !host.starts_with("localhost:");
-            result.refused_hosts.retain(is_remote);
+            // Setup's direct use of a server on this machine is judged by its trace at the base.
+            let by_proxy = &result.refused_by_proxy;
+            let counts = |host: &String| !host.starts_with("localhost:") || by_proxy.contains(host);
+            result.refused_hosts.retain(counts);
         }
         if let Ok(CommandResult {
             exit,

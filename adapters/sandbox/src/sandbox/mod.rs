@@ -197,6 +197,7 @@ impl Sandbox {
             return Ok(CommandResult {
                 exit: Exit::Stopped,
                 refused_hosts: Vec::new(),
+                refused_by_proxy: Vec::new(),
                 refused_paths: Vec::new(),
                 own_ports: Vec::new(),
                 reached_hosts: Vec::new(),
@@ -248,6 +249,7 @@ impl Sandbox {
         let finish = move || CommandResult {
             exit,
             own_ports: refused.own_ports.clone(),
+            refused_by_proxy: listeners.refused_hosts(Default::default()),
             refused_hosts: listeners.refused_hosts(refused),
             refused_paths: match exit {
                 Exit::SUCCESS => Vec::new(),
