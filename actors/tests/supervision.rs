@@ -112,13 +112,14 @@ impl Project {
     }
 }
 
-/// A watcher that makes the actor of `role` panic, up to `times` times, when that actor passes on
-/// its agent's output.
+/// A watcher that makes the actor of `role` panic, up to `times` times, when that actor records
+/// the start of an attempt.
 fn panic_in(role: Role, times: u32) -> RunWatcher {
     let count = AtomicU32::new(0);
     Arc::new(move |update| {
-        if let RunUpdate::Activity(reporter, _) = update
-            && *reporter == role
+        if let RunUpdate::Recorded(record) = update
+            && matches!(record.event, Event::AttemptStarted { .. })
+            && record.role() == role
             && count.fetch_add(1, Ordering::Relaxed) < times
         {
             panic!("the watcher broke");
@@ -161,8 +162,7 @@ async fn a_candidate_that_panics_is_restarted_together_with_its_worker() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_worker_that_keeps_panicking_fails_the_run_once_the_others_have_finished() {
-    // The agent never ends by itself, so a new worker cannot find that it has finished.
-    let project = Project::new(&plan("exec sleep 600", 1)).await;
+    let project = Project::new(&plan("touch first", 1)).await;
     let watcher = panic_in(Role::Worker("first".into()), u32::MAX);
     let error = project.drive(watcher).await.unwrap_err();
     assert!(!error.is_refusal());

@@ -73,6 +73,11 @@ export type Dependency = {
 
 export type Digest = string;
 
+export type EarlierRun = {
+  run: RunId;
+  cost: Cost;
+};
+
 export type EarliestFailure = {
   event: number;
   output: Digest | null;
@@ -195,6 +200,7 @@ export type PackageReport = {
   class: Class;
   attempts: number;
   commit: CommitId | null;
+  by_user: boolean;
   violations: Array<RepoPath>;
   cost: Cost;
   candidates?: CandidatesReport | null;
@@ -229,6 +235,8 @@ export type PullRequestState = {
 export type PullRequestTarget = {
   remote: string;
   into: string;
+  fork?: string | null;
+  is_draft?: boolean;
 };
 
 export type QueueState = {
@@ -248,7 +256,7 @@ export type QueuedJob = {
   pull_request: PullRequestTarget | null;
 };
 
-export type Reason = "abstained" | "agent_failed" | "budget" | "cancelled" | "capture_refused" | "check_failed" | "conflict" | "conflict_markers" | "dependency_failed" | "halted" | "interrupted" | "no_change" | "not_called" | "ownership_violation" | "proves_nothing" | "redirected" | "secret" | "setup_failed" | "submodule_changed" | "timeout" | "unanswered";
+export type Reason = "abstained" | "agent_failed" | "budget" | "cancelled" | "capture_refused" | "check_failed" | "conflict" | "conflict_markers" | "dependency_failed" | "dropped" | "halted" | "interrupted" | "no_change" | "not_called" | "ownership_violation" | "proves_nothing" | "redirected" | "secret" | "setup_failed" | "submodule_changed" | "timeout" | "unanswered";
 
 export type RepoPath = Array<number> | string;
 
@@ -272,6 +280,8 @@ export type RunEntry = {
   checkout: string;
   trial: TrialSlot | null;
   cost: Cost;
+  parent: RunId | null;
+  total_cost: Cost | null;
   job: QueuedJob | null;
   queue: QueueState | null;
 };
@@ -289,6 +299,8 @@ export type RunView = {
   verdict: Verdict | null;
   class: Class;
   bundle: BundleId | null;
+  parent: RunId | null;
+  dropped: Array<PackageId>;
   base: CommitId;
   commit: CommitId | null;
   branch: string | null;
@@ -299,12 +311,15 @@ export type RunView = {
   checks: Array<CheckReport>;
   halted: string | null;
   isolation: Isolation | null;
+  images?: Array<string>;
   notices: Array<string>;
   check_runs: number;
   wall_ms: number;
   topology: Topology;
   cost: Cost;
   own_cost: Cost;
+  earlier_runs: Array<EarlierRun>;
+  total_cost: Cost;
   packages: Array<PackageReport>;
   job?: QueuedJob;
   queue?: QueueState | null;

@@ -33,7 +33,7 @@ export const scenes = {
   async verified(page) {
     await expectText(page, ".hero .state", "verified");
     await expectText(page, "#cause", "Proved: check two failed without the fix");
-    await expectText(page, "#next", "git merge ropewalk/set-the-value");
+    await expectText(page, "#next", "ropewalk merge");
     await expectText(page, "#terms", "Nothing else changes", "scripted-model", "grep -q two value");
     await expectText(page, "#graph", "more comes after set, because both could write value");
     await expectText(page, "#timeline .bar.critical", "attempt 1");

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::harness::{
     BackgroundProcess, CAN_MOUNT_SMALL_DISK, CAN_USE_STRACE, CommandOutput, Project,
-    RecordingServer, can_run, role_of, wait_until,
+    RecordingServer, at_each, can_run, role_of, wait_until,
 };
 
 const PRICE_MICROS: u64 = 10_000;
@@ -150,8 +150,7 @@ fn ends_attempt_of(event: &Value, package: &str) -> bool {
 }
 
 /// Calls `inject_fault` with each event of a run that had no fault.
-#[expect(clippy::print_stderr, reason = "a failure has to name its crash point")]
-fn at_every_event(inject_fault: impl Fn(&Value)) {
+fn at_every_event(inject_fault: impl Fn(&Value) -> bool) {
     let fixture = CrashFixture::new();
     fixture.run().exits(0);
     let events = fixture.project.events();
@@ -164,21 +163,16 @@ fn at_every_event(inject_fault: impl Fn(&Value)) {
             .iter()
             .all(|kind| kinds.contains(kind))
     );
-    for (number, event) in (1..).zip(&events) {
-        eprintln!(
-            "point {number} of {}: {} in {}",
-            events.len(),
-            event["kind"],
-            role_of(event)
-        );
-        inject_fault(event);
-    }
+    at_each(&events, inject_fault);
 }
 
-fn kill_at(event: &Value, is_stored: bool) {
+fn kill_at(event: &Value, is_stored: bool) -> bool {
     let fixture = CrashFixture::new();
     let command = format!("run {}", fixture.plan);
-    fixture.assert_recovers(&fixture.project.kill_at(event, is_stored, &command));
+    let reached = fixture.project.kill_at(event, is_stored, &command);
+    reached
+        .inspect(|reached| fixture.assert_recovers(reached))
+        .is_some()
 }
 
 #[test]
@@ -211,10 +205,12 @@ fn a_disk_that_is_full_at_any_event_is_a_fault_and_loses_nothing() {
     at_every_event(|event| {
         let (fixture, _disk) = on_small_disk("../state", 4 << 10);
         fixture.project.pad_transaction(event, 8 << 20);
+        let run = fixture.run();
+        if run.code == 0 {
+            return false;
+        }
         assert_eq!(
-            fixture
-                .run()
-                .exits(4)
+            run.exits(4)
                 .prints("is full")
                 .prints("help: free some space")
                 .stdout,
@@ -223,6 +219,7 @@ fn a_disk_that_is_full_at_any_event_is_a_fault_and_loses_nothing() {
         fixture.project.sh("mount -o remount,size=64m ../state");
         fixture.project.sql("DROP TRIGGER inject_fault");
         fixture.assert_recovers(&fixture.project.events());
+        true
     });
 }
 

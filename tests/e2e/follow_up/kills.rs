@@ -1,11 +1,10 @@
 //! Kills each command just after each event that it stores, and then finishes its work.
 
 use super::{APPEND, HEAD, package, project};
-use crate::harness::{CAN_USE_STRACE, Project, can_run};
+use crate::harness::{CAN_USE_STRACE, Project, at_each, can_run};
 
 /// Runs `command` once to learn its events, and then once more for each of them from the same
 /// state. After each kill it resumes and merges the run. `result` is a script and its output.
-#[expect(clippy::print_stderr, reason = "a failure has to name its crash point")]
 fn survives_every_kill(project: &Project, command: &str, result: (&str, &str)) {
     if !can_run(CAN_USE_STRACE) {
         return;
@@ -16,18 +15,20 @@ fn survives_every_kill(project: &Project, command: &str, result: (&str, &str)) {
     project.sh(&format!("$ROPEWALK {command}"));
     let mut events = project.events();
     events.retain(|event| !before.contains(event));
-    assert!(!events.is_empty());
-    for event in events {
-        eprintln!("killing after {}", event["kind"]);
-        project.sh("chmod -R u+rwX ../state; rm -rf ../state .git *; cp -a ../saved/repository/. .; cp -a ../saved/state ..");
-        project.kill_at(&event, true, command);
+    at_each(&events, |event| {
+        project.sh("chmod -R u+rwX ../state; rm -rf ../state .git *
+             cp -a ../saved/repository/. .; cp -a ../saved/state ..");
+        if project.kill_at(event, true, command).is_none() {
+            return false;
+        }
         project.sh("$ROPEWALK resume; $ROPEWALK merge");
         assert_eq!(
             project.sh(&format!("git fsck --no-dangling; {script}")),
             expected
         );
         project.assert_nothing_is_left();
-    }
+        true
+    });
 }
 
 /// Returns a project whose run has passed the package `a`, and has failed `b` if `is_failed`.

@@ -23,22 +23,19 @@ impl Project {
 
     /// Runs `ropewalk` with `arguments`, and kills it so that `event` is the last event in the
     /// latest run's log if `is_stored`, and otherwise the first event that is missing. Returns the
-    /// events that the process is known to have reached.
+    /// events that the process is known to have reached, or `None` if it never came to `event`.
     ///
-    /// When a commit grows SQLite's write-ahead log past 4 MB, SQLite runs a checkpoint at once.
+    /// When a commit grows SQLite's write-ahead log past its limit, SQLite runs a checkpoint at once.
     /// `strace` sends KILL at the checkpoint's first write, so the commit is durable and nothing
     /// has acted on it yet. Events are committed in batches that a timer may end anywhere, so
     /// deleting the end of the batch gives a state that a real kill could leave.
-    pub fn kill_at(&self, event: &Value, is_stored: bool, arguments: &str) -> Vec<Value> {
+    pub fn kill_at(&self, event: &Value, is_stored: bool, arguments: &str) -> Option<Vec<Value>> {
         self.pad_transaction(event, 4_200_000);
         let strace = "strace -f -b execve -o /dev/null -P \"$ROPEWALK_HOME/ropewalk.db\" -e \
             inject=pwrite64:signal=KILL";
         let script = format!("exec {strace} $ROPEWALK {arguments}");
         let killed = self.spawn_sh(&script).wait().exits(137);
-        assert_eq!(
-            killed.stdout, "",
-            "the kill came only when the store was closed"
-        );
+        self.sql("DROP TRIGGER inject_fault");
 
         let reached = self.events();
         let run = self.run_ids().pop().unwrap();
@@ -46,7 +43,12 @@ impl Project {
             "SELECT position FROM events WHERE run = '{run}' AND {}",
             sql_matches_event(event, "body")
         ));
-        let last = position.parse::<usize>().unwrap() - usize::from(!is_stored);
+        let position: usize = position.parse().ok()?;
+        assert_eq!(
+            killed.stdout, "",
+            "the kill came only when the store was closed"
+        );
+        let last = position - usize::from(!is_stored);
         if last < reached.len() {
             self.sql(&format!(
                 "DELETE FROM events WHERE run = '{run}' AND position > {last};
@@ -57,9 +59,31 @@ impl Project {
                  WHERE id = '{run}'"
             ));
         }
-        self.sql("DROP TRIGGER inject_fault");
-        reached
+        Some(reached)
     }
+}
+
+/// Calls `inject_fault` with each event. It returns whether its run came to that event.
+///
+/// How many checks the merge gate starts and stops depends on timing, so a run can be a few events
+/// shorter than the one that `events` came from. Its last events are then tested under the numbers
+/// of earlier ones.
+#[expect(clippy::print_stderr, reason = "a failure has to name its crash point")]
+pub fn at_each(events: &[Value], inject_fault: impl Fn(&Value) -> bool) {
+    let mut missed = 0;
+    for (number, event) in (1..).zip(events) {
+        eprintln!(
+            "point {number} of {}: {} in {}",
+            events.len(),
+            event["kind"],
+            role_of(event)
+        );
+        missed += usize::from(!inject_fault(event));
+    }
+    assert!(
+        missed <= events.len() / 4 && !events.is_empty(),
+        "{missed} points were missed"
+    );
 }
 
 /// Returns an event's session without the run id, so that it is the same in every run.

@@ -13,7 +13,7 @@ mod recording_server;
 
 pub use background::{BackgroundProcess, wait_until};
 pub use daemon::{Daemon, OPERATOR_TOKEN, Response};
-pub use faults::{CAN_USE_STRACE, role_of};
+pub use faults::{CAN_USE_STRACE, at_each, role_of};
 pub use machine::{CAN_MOUNT_SMALL_DISK, can_run, has_tier};
 pub use output::CommandOutput;
 pub use postgres::Postgres;
