@@ -1,0 +1,1 @@
+//! Client and server transports for the Model Context Protocol.
