@@ -1,9 +1,19 @@
-// `node play.js SCENE URL...` runs one scenario from scenes.js on each page.
-// tests/e2e/viewer/browser.rs creates the runs and runs this script.
+// `node play.js SCENE URL...` runs one scene from the directory scenes/ on each page. A scene starts
+// on the screen of the first run in the list. The tests in tests/e2e/viewer/ create the runs and
+// run this script.
 
 import assert from "node:assert/strict";
+import { readdirSync } from "node:fs";
 import { launch, TIMEOUT_MS } from "./browser.js";
-import { scenes } from "./scenes.js";
+
+/** @type {import("./helpers.js").Scenes} */
+const scenes = {};
+for (const file of readdirSync(new URL("scenes", import.meta.url))) {
+  for (const [name, scene] of Object.entries((await import(`./scenes/${file}`)).scenes)) {
+    assert.ok(!(name in scenes), `two files have a scene named ${name}`);
+    scenes[name] = scene;
+  }
+}
 
 const [name = "", ...urls] = process.argv.slice(2);
 const scene = scenes[name] ?? assert.fail(`there is no scene ${name}`);

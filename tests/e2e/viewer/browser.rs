@@ -1,4 +1,4 @@
-//! These tests create runs, and `page/tests/scenes.js` checks their pages in headless Chromium.
+//! These tests create runs, and the scenes in `page/tests/scenes/` check their pages in a browser.
 
 use ropewalk_scripted_provider::{ScriptStep, ScriptedProvider};
 use serde_json::json;
@@ -7,10 +7,10 @@ use super::{Ui, VIOLATING_PLAN};
 use crate::harness::{BackgroundProcess, Project, can_run};
 
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/page");
-const MARKUP: &str = "</script><!--<script><img src=x onerror=alert(1)>";
+pub(super) const MARKUP: &str = "</script><!--<script><img src=x onerror=alert(1)>";
 
 /// `first` passes at once. `second` depends on `first`, and waits for the flag file.
-const TWO_STEPS: &str = r#"
+pub(super) const TWO_STEPS: &str = r#"
 goal = "Two steps"
 sandbox.reads = ["{flag}"]
 checks.ok.run = "test -s first"
@@ -21,26 +21,27 @@ packages = [
 ]
 "#;
 
-fn has_browser() -> bool {
+pub(super) fn has_browser() -> bool {
     can_run(&format!(
         "command -v chromium && command -v node && test -d '{PAGE}/node_modules/playwright-core'"
     ))
 }
 
-/// Runs the named scenario from `page/tests/scenes.js` on each of these pages.
+/// Runs the named scenario from `page/tests/scenes/` on each of these pages.
 #[track_caller]
-fn run_scenario(project: &Project, scenario: &str, urls: &[&str]) {
+pub(super) fn run_scenario(project: &Project, scenario: &str, urls: &[&str]) {
     let mut node = project.command("node");
     node.arg(format!("{PAGE}/tests/play.js"))
         .arg(scenario)
         .args(urls)
+        .env("ROPEWALK", env!("CARGO_BIN_EXE_ropewalk"))
         .env("CUE", project.sibling_path("flag"));
     BackgroundProcess::start(&mut node).wait().exits(0);
 }
 
 /// Runs a scenario on the latest run's live page, and on the page that `show --html` saves.
 #[track_caller]
-fn run_scenario_on_both_pages(project: &Project, scenario: &str) {
+pub(super) fn run_scenario_on_both_pages(project: &Project, scenario: &str) {
     project
         .ropewalk(&["show", "--html", "../run.html"])
         .exits(0);

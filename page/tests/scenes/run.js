@@ -1,34 +1,10 @@
-// The browser scenarios: what a user does on the page, and what the page must then show. Each
-// scenario starts on the screen of the latest run.
+// What a user does on the screen of one run, and what the page must then show.
 
 import assert from "node:assert/strict";
-import { once } from "node:events";
 import { writeFileSync } from "node:fs";
-import { createServer } from "node:http";
-import { TIMEOUT_MS } from "./browser.js";
+import { expectCount, expectText, find } from "../helpers.js";
 
-/** @import { Locator, Page } from "playwright-core" */
-
-/** @type {(page: Page, selector: string, text: string | RegExp) => Locator} */
-const find = (page, selector, text) => page.locator(selector).filter({ hasText: text }).first();
-
-/** Waits until, for each text, some element that the selector matches shows it.
- * @type {(page: Page, selector: string, ...texts: (string | RegExp)[]) => Promise<void>} */
-const expectText = async (page, selector, ...texts) => {
-  for (const text of texts) await find(page, selector, text).waitFor();
-};
-
-/** @type {(page: Page, selector: string, number: number) => Promise<unknown>} */
-const expectCount = (page, selector, number) =>
-  page.waitForFunction(
-    (wanted) => document.querySelectorAll(wanted.selector).length === wanted.number,
-    {
-      selector,
-      number,
-    },
-  );
-
-/** @type {Record<string, (page: Page, url: string) => Promise<void>>} */
+/** @type {import("../helpers.js").Scenes} */
 export const scenes = {
   async verified(page) {
     await expectText(page, ".hero .state", "verified");
@@ -186,82 +162,5 @@ export const scenes = {
     await find(page, "#next button", "Cancel run").click();
     await expectText(page, ".hero .state", "cancelled");
     await expectText(page, "#cause", "cancelled by the user");
-  },
-
-  /** Another site in the same browser is refused, even if it knows the address, run and token. */
-  async stranger(page, url) {
-    await expectText(page, ".hero .state", "running");
-    const { origin, hash } = new URL(url);
-    const viewer = {
-      origin,
-      token: hash.replace("#token=", ""),
-      run: page.url().split("/").at(-1),
-    };
-    const site = createServer((_, response) => response.end("another site")).listen(0, "127.0.0.1");
-    await once(site, "listening");
-    site.unref();
-    const other = await page.context().newPage();
-    await other.goto(
-      `http://127.0.0.1:${/** @type {import("node:net").AddressInfo} */ (site.address()).port}`,
-    );
-
-    const posted = other.waitForResponse((response) => response.request().method() === "POST");
-    const outcomes = await other.evaluate(async ({ origin, token, run }) => {
-      const headers = { authorization: `Bearer ${token}` };
-      const cancel = `${origin}/ui/runs/${run}/cancel`;
-      const form = Object.assign(document.createElement("form"), {
-        action: cancel,
-        method: "POST",
-        target: "a",
-      });
-      const frames = ["a", "b"].map((name) =>
-        Object.assign(document.createElement("iframe"), { name }),
-      );
-      document.body.append(form, ...frames);
-      form.submit();
-      await new Promise((onload) => Object.assign(frames[1] ?? {}, { onload, src: origin }));
-      const requests = [
-        fetch(`${origin}/ui/runs`, { headers }),
-        fetch(cancel, { method: "POST", headers }),
-      ];
-      return (await Promise.allSettled(requests)).map(({ status }) => status);
-    }, viewer);
-    assert.deepEqual(outcomes, ["rejected", "rejected"]);
-    assert.equal((await posted).status(), 403);
-    assert.equal(await other.frameLocator("[name=b]").locator("#page").count(), 0);
-
-    const tokenless = await page.context().browser()?.newPage();
-    assert.ok(tokenless);
-    tokenless.setDefaultTimeout(TIMEOUT_MS);
-    await tokenless.goto(origin);
-    await tokenless.getByLabel("Token").fill("a guess");
-    await tokenless.keyboard.press("Enter");
-    await expectText(tokenless, ".alert", "unknown or revoked");
-    await tokenless.getByLabel("Token").fill(viewer.token);
-    await tokenless.keyboard.press("Enter");
-    await expectText(tokenless, ".entry", "Two steps");
-    site.closeAllConnections();
-  },
-
-  async lists(page) {
-    await find(page, ".top a", "Runs").click();
-    await expectCount(page, ".entry", 3);
-    await expectText(page, ".entry", "trial 1 of only");
-    await page.getByRole("searchbox").fill(`${process.cwd()} only`);
-    await expectCount(page, ".entry", 1);
-    await page.getByRole("searchbox").fill("");
-    await find(page, ".choice button", "failed").click();
-    await expectCount(page, ".entry", 1);
-    await expectText(page, ".entry", "Stray");
-
-    await find(page, ".top a", "Queue").click();
-    await expectText(page, ".entry", /queued.*Two steps/);
-    await expectCount(page, ".entry", 1);
-
-    await find(page, ".top a", "Experiments").click();
-    await find(page, ".entry", "trial.toml").click();
-    await page.frameLocator("iframe").getByText("1 arm × 1 plan × 1 trial").waitFor();
-    await find(page, "#trials .entry", "only").click();
-    await expectText(page, ".hero", /verified.*Two steps/);
   },
 };
