@@ -3,12 +3,12 @@
 import { useState } from "preact/hooks";
 import { useDocument } from "../api";
 import { Alert } from "../components";
+import { UnifiedDiff } from "../diff/unified-diff";
 import type { Attachment, LoadedText } from "../documents";
 import { count } from "../format";
 import { eventLink, useRun } from "./context";
 
 const TAIL_LINES = 8;
-const FIRST_DIFF_LINES = 1500;
 const CLAIM_NOTE = "the agent's own words, which are not evidence";
 
 /** An attachment has either its text, or the key under which the text can be loaded. */
@@ -78,31 +78,6 @@ function Content({ attachment }: { attachment: Attachment }) {
   const { text = inlineText(attachment), error } = useText(textKey(attachment));
   if (error) return <Alert error={error} />;
   if (!text) return <pre class="muted">{text === undefined ? "Loading…" : "Empty."}</pre>;
-  if (attachment.style === "diff") return <Diff lines={text.trimEnd().split("\n")} />;
+  if (attachment.style === "diff") return <UnifiedDiff text={text} />;
   return <pre>{text.trimEnd()}</pre>;
-}
-
-function Diff({ lines }: { lines: string[] }) {
-  const [shownLines, setShownLines] = useState(FIRST_DIFF_LINES);
-  let isInHunk = false;
-  const renderLine = (line: string) => {
-    const isFile = line.startsWith("diff --git ");
-    isInHunk = line.startsWith("@@") || (isInHunk && !isFile);
-    if (isFile) return <span class="file">{line.slice(11).replace(/^a\/(.*) b\/\1$/, "$1")}</span>;
-    if (!isInHunk)
-      return /^(index |--- |\+\+\+ )/.test(line) ? null : <span class="hunk">{line}</span>;
-    return (
-      <span class={{ "+": "added", "-": "removed", "@": "hunk" }[line.charAt(0)]}>{line}</span>
-    );
-  };
-  return (
-    <>
-      <pre class="patch">{lines.slice(0, shownLines).map(renderLine)}</pre>
-      {lines.length > shownLines && (
-        <button type="button" onClick={() => setShownLines(Infinity)}>
-          Show {count(lines.length - shownLines, "more line")}
-        </button>
-      )}
-    </>
-  );
 }

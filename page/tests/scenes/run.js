@@ -28,7 +28,7 @@ export const scenes = {
     await find(page, "#inspector .event-link", "attempt 1").click();
     await expectText(page, "#inspector .claim", "It is set.", "not evidence");
     await expectText(page, "#inspector .violation", "theirs");
-    await expectText(page, "#inspector .added", "+two");
+    await expectText(page, "#inspector .diff-code-insert", "two");
     await expectText(page, "#inspector .category", "proposal", "decision");
     await find(page, "#inspector summary", "Prompt").click();
     await expectText(page, "#inspector .brief", "Make it two");
@@ -91,7 +91,7 @@ export const scenes = {
     await expectText(page, "#inspector .facts", markup);
     await find(page, "#inspector .event-link", "attempt 1").click();
     await expectText(page, "#inspector .claim", markup, "SOME_TOKEN");
-    await expectText(page, "#inspector .added", markup);
+    await expectText(page, "#inspector .diff-code-insert", markup);
     assert.equal(await page.locator("img").count(), 0);
     assert.equal(await page.locator("#inspector pre", { hasText: "SOME_TOKEN" }).count(), 1);
   },
@@ -101,7 +101,7 @@ export const scenes = {
     await find(page, ".request a", "Read its change").click();
     await expectText(
       page,
-      "#inspector .added",
+      "#inspector .diff-code-insert",
       "#␛]0;",
       "HIDDEN1",
       "#␇",
