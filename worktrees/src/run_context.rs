@@ -13,6 +13,7 @@ use crate::carry::CarriedUntrackedFiles;
 use crate::cleanup_thread::CleanupThread;
 use crate::config::WorktreeConfig;
 use crate::error::{IoContext, Result};
+use crate::layers::copy_index::CopyIndexCache;
 use crate::layers::layer::{Layer, LayerContent, LayerLifetime, LayerPart};
 use crate::layers::whiteout_style::WhiteoutStyle;
 use crate::manifests::find_manifests;
@@ -22,11 +23,13 @@ use crate::secrets::scanner::decrypted_secrets;
 use crate::storage::layer_cache::LayerCache;
 use crate::storage::run_dir::RunDir;
 
-/// What every operation on a run's worktrees needs. Only `notices` changes during the run.
+/// What every operation on a run's worktrees needs. Only `notices` and `copy_indexes` change
+/// during the run.
 pub struct RunContext {
     pub config: WorktreeConfig,
     pub run_dir: RunDir,
     pub layer_cache: LayerCache,
+    pub copy_indexes: CopyIndexCache,
     pub cleanup: CleanupThread,
     pub whiteouts: WhiteoutStyle,
     /// When a worker edits one of these files, setup runs with fewer permissions.
@@ -114,6 +117,7 @@ impl RunContext {
             config,
             run_dir,
             layer_cache,
+            copy_indexes: CopyIndexCache::default(),
             cleanup,
             decrypted_files,
             secret_values,

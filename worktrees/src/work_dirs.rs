@@ -90,15 +90,13 @@ impl WorkDirs {
             if tree.is_nothing() {
                 return Ok(());
             }
-            let old = CopyIndex::load(&self.files)?;
+            let old = self.context.copy_indexes.take_or_load(&self.files)?;
             let update = |old: DirCopy, part, scope| {
                 old.update(&self.dir(part), &self.stack.merged(part), scope)
             };
-            let new = CopyIndex {
-                tree: update(old.tree, LayerPart::Tree, tree)?,
-                home: update(old.home, LayerPart::Home, home)?,
-            };
-            new.save_before_command(&self.files)?;
+            let tree = update(old.tree, LayerPart::Tree, tree)?;
+            let home = update(old.home, LayerPart::Home, home)?;
+            let new = CopyIndex::create(&self.files, tree, home)?;
             *self.index.lock() = Some(Arc::new(new));
             Ok(())
         };
@@ -359,8 +357,10 @@ impl WorkDirs {
             // A process that is still being killed could change a file after the search above.
             index.set_checkpoints(Vec::new());
         }
-        index.save(&self.files)?;
-        Ok(index.bytes())
+        index.save_checkpoints(&self.files)?;
+        let bytes = index.bytes();
+        self.context.copy_indexes.insert(&self.files, index);
+        Ok(bytes)
     }
 }
 

@@ -104,14 +104,14 @@ enum CopiedEntry {
 
 /// File metadata that differs after any change to the file, because no command can set a ctime.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-struct FileStamp {
+pub struct FileStamp {
     inode: u64,
     bytes: u64,
     changed: (i64, i64),
 }
 
 impl FileStamp {
-    fn of(file: &Metadata) -> Self {
+    pub fn of(file: &Metadata) -> Self {
         Self {
             inode: file.ino(),
             bytes: file.len(),

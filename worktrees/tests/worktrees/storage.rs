@@ -9,6 +9,7 @@ in_every_tier! {
     a_closed_run_leaves_only_the_base_and_clean_frees_that,
     a_moved_branch_costs_only_its_change_until_that_is_large,
     runs_that_start_together_share_one_checkout,
+    runs_that_take_turns_with_pooled_worktrees_never_see_each_others_edits,
     a_base_whose_commit_was_pruned_is_skipped,
     a_dead_runs_edits_survive_sweeping_and_cleaning_only_if_it_is_kept,
     a_live_run_is_neither_swept_nor_cleaned,
@@ -80,6 +81,25 @@ async fn runs_that_start_together_share_one_checkout(project: Project) {
     a.finish().await;
     b.finish().await;
     assert_eq!(copies(&project, "f"), 1);
+}
+
+async fn runs_that_take_turns_with_pooled_worktrees_never_see_each_others_edits(
+    mut project: Project,
+) {
+    project.spec.setup = Some("mkdir -p deps/a; echo installed > deps/a/file".into());
+    project.commit("mkdir src; echo first > src/file");
+    let first = project.open("first").await;
+    project.commit("echo second > src/file");
+    let second = project.open("second").await;
+    let script = "cat src/file deps/a/*; echo edited | tee deps/a/file > deps/a/new";
+    for _ in 0..3 {
+        for (run, tracked) in [(&first, "first"), (&first, "first"), (&second, "second")] {
+            let seen = run.output_of(&run.base, script).await;
+            assert_eq!(seen, format!("{tracked}\ninstalled"));
+        }
+    }
+    first.finish().await;
+    second.finish().await;
 }
 
 async fn a_base_whose_commit_was_pruned_is_skipped(mut project: Project) {
