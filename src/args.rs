@@ -159,6 +159,17 @@ impl IsolationArgs {
     }
 }
 
+impl From<Option<Isolation>> for IsolationArgs {
+    fn from(requested: Option<Isolation>) -> Self {
+        let isolation = requested.map(|isolation| match isolation {
+            Isolation::Namespaces => IsolationArg::Namespaces,
+            Isolation::Landlock => IsolationArg::Landlock,
+            Isolation::None => IsolationArg::None,
+        });
+        Self { isolation }
+    }
+}
+
 /// Interprets the `--again` flag of the commands that run trials.
 pub fn repeat_mode(again: bool) -> ExistingExperimentAction {
     if again {

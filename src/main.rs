@@ -2,6 +2,7 @@
 //! other crate prints anything.
 
 mod args;
+mod background;
 mod commands;
 mod driver;
 mod exit;
@@ -29,9 +30,12 @@ fn main() -> ExitCode {
     telemetry::run_exporter_if_requested();
 
     ropewalk_sandbox::return_freed_memory();
-    let cli = Cli::parse();
     logging::init();
-    let code = match std::panic::catch_unwind(|| run(cli)) {
+    let run_command = || match background::requested_task() {
+        Some(task) => run(background::run(task)),
+        None => run(commands::dispatch(Cli::parse())),
+    };
+    let code = match std::panic::catch_unwind(run_command) {
         Ok(result) => result.unwrap_or_else(|error| output::error(&error)),
         // The panic hook has already printed the message.
         Err(_) => ExitStatus::Fault,
@@ -39,11 +43,11 @@ fn main() -> ExitCode {
     code.into()
 }
 
-fn run(cli: Cli) -> CommandResult {
+fn run(command: impl Future<Output = CommandResult>) -> CommandResult {
     let runtime = Runtime::new().map_err(|error| {
         Error::fault(&error, "check this machine's limits on threads and files").with_source(error)
     })?;
-    let result = runtime.block_on(commands::dispatch(cli));
+    let result = runtime.block_on(command);
     runtime.block_on(telemetry::flush());
     // A thread that still waits for the answer to a prompt must not keep the process alive.
     runtime.shutdown_background();

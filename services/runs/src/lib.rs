@@ -32,15 +32,17 @@ pub use approval::{PackageApproval, PreparedApproval};
 pub use diff::RunDiff;
 pub use error::ServiceError;
 pub use http::{HttpRunService, http_client};
-pub use local::{DEFAULT_LEASE, LocalRunService, RunDriver, claim_run};
+pub use local::{
+    BackgroundProcess, BackgroundTask, DEFAULT_LEASE, Driver, LocalRunService, RunDriver, claim_run,
+};
 pub use log_reader::{LogPage, LogReader};
 pub use merge::{MergeResult, Merger};
 pub use package_ids::{find_package, require_package};
 pub use report::{ReportOptions, RunReport, RunStatus};
 pub use requests::{
     ApproveRequest, CancelPackageRequest, ListResponse, PullRequestOptions, RebaseRequest,
-    ResumeRequest, ReviseRequest, SubmitBody, SubmitOptions, SubmitRequest, SubmitResponse,
-    TellRequest,
+    ResumeRequest, ReviseRequest, StartRequest, SubmitBody, SubmitOptions, SubmitRequest,
+    SubmitResponse, TellRequest,
 };
 pub use service::{DerivedRun, ListScope, RequestOutcome, RunLog, RunService};
 pub use stored_run::{StoredRun, pending_requests};

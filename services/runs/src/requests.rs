@@ -19,6 +19,17 @@ use crate::package_ids::require_package;
 const MAX_WORDS_BYTES: usize = 100_000;
 const ATTEMPTS_RANGE: RangeInclusive<u32> = 1..=1024;
 
+/// A plan or a goal to start in a checkout on this machine.
+pub struct StartRequest {
+    /// The checkout whose `ropewalk.toml` and `HEAD` the run starts from.
+    pub checkout: Repository,
+    /// The plan or the goal.
+    pub input: RunInput,
+    /// Whether a run for a goal stops once its plan is drafted, so that the user can review the
+    /// plan. Resuming the run then starts that plan.
+    pub stops_after_draft: bool,
+}
+
 /// A plan or a goal to queue.
 pub struct SubmitRequest {
     /// The root of a checkout, or the URL of a remote.

@@ -129,7 +129,7 @@ pub struct RunLog {
     pub records: Vec<EventRecord>,
 }
 
-/// The run that carries out a revision or a rebase.
+/// The run that a request has started, such as a revision or a rebase.
 #[derive(Debug)]
 pub struct DerivedRun {
     /// The run's id.

@@ -111,7 +111,7 @@ impl LocalRunService {
 
     pub(super) fn runner<'a>(&'a self, stored: &'a StoredRun) -> Option<RequestRunner<'a>> {
         Some(RequestRunner {
-            driver: self.driver.as_deref()?,
+            driver: self.driver.as_ref()?,
             store: &self.store,
             stored,
         })

@@ -1,7 +1,7 @@
 //! Starts a revision or a rebase of a verified run.
 //!
 //! The new run goes the way that its parent went. It is queued if the parent was submitted, or if
-//! this process drives no runs, and is otherwise driven here.
+//! the service has no driver, and otherwise goes to that driver.
 
 use std::sync::Arc;
 
@@ -126,8 +126,7 @@ impl LocalRunService {
         if let (Some(driver), None) = (&self.driver, &parent.entry.job) {
             let claim = claim_run(&self.store, &run).await?;
             let assignment = Assignment::new(claim, StartMode::New(validated), new.repository);
-            driver.drive(&self.store, assignment).await?;
-            let outcome = RequestOutcome::Stopped;
+            let outcome = driver.drive(&self.store, assignment).await?;
             return Ok(DerivedRun { run, outcome });
         }
         if let Err(error) = self.enqueue_derived(parent, &new, validated).await {

@@ -1,5 +1,7 @@
-//! Makes sure that a stored request is carried out, by another process or else by this one.
+//! Makes sure that a stored request is carried out: by the process that is driving the run, or else
+//! by this process or a new one.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
@@ -7,7 +9,9 @@ use ropewalk_actors::{Assignment, Error, StartMode, record_requests};
 use ropewalk_git::Repository;
 use ropewalk_store::{NotificationTopic, QueueState, ReleaseReason, RunClaim, Store};
 use ropewalk_topology::{Run, RunId};
+use serde::{Deserialize, Serialize};
 
+use super::background::{BackgroundProcess, Work};
 use crate::policy;
 use crate::report::require_not_set_aside;
 use crate::service::RequestOutcome;
@@ -43,6 +47,32 @@ pub trait RunDriver: Send + Sync {
     ) -> Result<Run, Error>;
 }
 
+/// Where a service drives the runs that no other process is driving.
+#[derive(Clone)]
+pub enum Driver {
+    /// A request returns when the run has stopped, and the run ends with this process.
+    ThisProcess(Arc<dyn RunDriver>),
+    /// A request returns when the run has started, and the run outlives this process.
+    Background(BackgroundProcess),
+}
+
+impl Driver {
+    /// Drives or starts a run that is not in the queue.
+    pub(super) async fn drive(
+        &self,
+        store: &Store,
+        assignment: Assignment,
+    ) -> Result<RequestOutcome, Error> {
+        match self {
+            Self::ThisProcess(driver) => {
+                driver.drive(store, assignment).await?;
+                Ok(RequestOutcome::Stopped)
+            }
+            Self::Background(process) => process.drive(assignment).await,
+        }
+    }
+}
+
 /// Claims the right to drive a run, and fails if another process has that right.
 pub async fn claim_run(store: &Store, run: &RunId) -> Result<RunClaim, Error> {
     store.claim(run).await?.ok_or_else(|| {
@@ -54,7 +84,7 @@ pub async fn claim_run(store: &Store, run: &RunId) -> Result<RunClaim, Error> {
 }
 
 /// What a command waits for after it has put a request in a submitted run's mailbox.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum WaitUntil {
     /// The daemon that was driving the run has recorded the request, or the run has stopped.
     Recorded,
@@ -64,7 +94,7 @@ pub(super) enum WaitUntil {
 
 /// Sees the requests in one run's mailbox through.
 pub(super) struct RequestRunner<'a> {
-    pub driver: &'a dyn RunDriver,
+    pub driver: &'a Driver,
     pub store: &'a Store,
     /// The run as it was before the requests were stored.
     pub stored: &'a StoredRun,
@@ -72,7 +102,7 @@ pub(super) struct RequestRunner<'a> {
 
 impl RequestRunner<'_> {
     /// Waits until the process that drives the run has emptied its mailbox. If no process drives
-    /// the run, this process drives it to its end.
+    /// the run, the driver does.
     pub async fn drive_unless_recorded(
         &self,
         repository: Repository,
@@ -81,8 +111,7 @@ impl RequestRunner<'_> {
             return Ok(RequestOutcome::Recorded);
         };
         let assignment = Assignment::new(claim, StartMode::Stored, repository);
-        self.driver.drive(self.store, assignment).await?;
-        Ok(RequestOutcome::Stopped)
+        self.driver.drive(self.store, assignment).await
     }
 
     /// Like [`Self::drive_unless_recorded`], but a run that no process drives stays stopped.
@@ -110,7 +139,7 @@ impl RequestRunner<'_> {
         }
     }
 
-    /// Waits until a cancelled run has ended. If no process drives the run, this process ends it.
+    /// Waits until a cancelled run has ended. If no process drives the run, the driver ends it.
     pub async fn finish_cancellation(&self) -> Result<RequestOutcome, Error> {
         let run = self.stored.run.id();
         let mut changes = self.store.subscribe(&[
@@ -133,13 +162,20 @@ impl RequestRunner<'_> {
                 None => changes.wait(RECHECK_INTERVAL).await,
             }
         };
+        let driver = match self.driver {
+            Driver::ThisProcess(driver) => driver,
+            Driver::Background(process) => {
+                claim.release_lock();
+                return process.start(run, Work::FinishCancellation).await;
+            }
+        };
         match self.stored.repository() {
             Ok(repository) => {
                 let assignment = Assignment::new(claim, StartMode::Stored, repository);
-                self.driver.drive(self.store, assignment).await?
+                driver.drive(self.store, assignment).await?
             }
             Err(cause) => {
-                self.driver
+                driver
                     .cancel_without_repository(self.store, claim, &cause)
                     .await?
             }
@@ -163,11 +199,15 @@ impl RequestRunner<'_> {
 
     /// Drives the run that [`Self::claim_for_resuming`] claimed.
     pub async fn resume(&self, assignment: Assignment) -> Result<RequestOutcome, Error> {
-        let run = self.driver.drive(self.store, assignment).await?;
-        if self.stored.run.awaits_draft() && !run.awaits_draft() {
-            return Ok(RequestOutcome::PlanDrafted);
+        let before = &self.stored.run;
+        let outcome = self.driver.drive(self.store, assignment).await?;
+        if outcome == RequestOutcome::Stopped && before.awaits_draft() {
+            let after = StoredRun::load(self.store, before.id()).await?.run;
+            if !after.awaits_draft() {
+                return Ok(RequestOutcome::PlanDrafted);
+            }
         }
-        Ok(RequestOutcome::Stopped)
+        Ok(outcome)
     }
 
     /// Waits for a daemon to take the requests of a submitted run. This process takes the daemon's
@@ -176,6 +216,12 @@ impl RequestRunner<'_> {
     pub async fn wait_for_daemon(&self, until: WaitUntil) -> Result<RequestOutcome, Error> {
         let StoredRun { run, entry, .. } = self.stored;
         let run = run.id();
+        let driver = match self.driver {
+            Driver::ThisProcess(driver) => driver,
+            Driver::Background(process) => {
+                return process.start(run, Work::WaitForDaemon(until)).await;
+            }
+        };
         let policy = policy::current(self.store).await?;
         let has_daily_cap = entry
             .job
@@ -196,7 +242,7 @@ impl RequestRunner<'_> {
             let may_take_run = until == WaitUntil::Cancelled
                 || (!has_daily_cap && started.elapsed() > DAEMON_HEAD_START);
             if may_take_run && let Some(leased) = self.store.lease_run(run, DEFAULT_LEASE).await? {
-                self.drive_leased(leased.claim).await?;
+                self.drive_leased(&**driver, leased.claim).await?;
                 break;
             }
             changes.wait(RECHECK_INTERVAL).await;
@@ -205,8 +251,8 @@ impl RequestRunner<'_> {
         Ok(RequestOutcome::Stopped)
     }
 
-    async fn drive_leased(&self, claim: RunClaim) -> Result<(), Error> {
-        match self.driver.drive_leased(self.store, claim).await? {
+    async fn drive_leased(&self, driver: &dyn RunDriver, claim: RunClaim) -> Result<(), Error> {
+        match driver.drive_leased(self.store, claim).await? {
             ReleaseReason::Fault(cause) | ReleaseReason::Postponed { reason: cause, .. } => {
                 Err(Error::fault(cause, "the run is back in the queue"))
             }

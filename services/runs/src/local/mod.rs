@@ -1,9 +1,11 @@
 //! Implements [`RunService`] directly on a store.
 
+mod background;
 mod control;
 mod derive;
 mod driver;
 mod pull_request;
+mod start;
 mod steering;
 mod submit;
 
@@ -16,7 +18,8 @@ use ropewalk_store::{PolicyViolation, RunEntry, RunFilter, Store};
 use ropewalk_topology::{Run, RunId, Tenant};
 use tokio::task::block_in_place;
 
-pub use self::driver::{DEFAULT_LEASE, RunDriver, claim_run};
+pub use self::background::{BackgroundProcess, BackgroundTask};
+pub use self::driver::{DEFAULT_LEASE, Driver, RunDriver, claim_run};
 use crate::approval::PreparedApproval;
 use crate::diff::{self, RunDiff};
 use crate::environment::current_repository;
@@ -41,7 +44,7 @@ use crate::watch_reader::WatchReader;
 pub struct LocalRunService {
     store: Store,
     caller: Tenant,
-    driver: Option<Arc<dyn RunDriver>>,
+    driver: Option<Driver>,
 }
 
 impl LocalRunService {
@@ -57,7 +60,14 @@ impl LocalRunService {
     /// Makes the service wait until each request has been carried out. If no other process takes
     /// the request, `driver` drives the run in this process.
     pub fn with_driver(mut self, driver: Arc<dyn RunDriver>) -> Self {
-        self.driver = Some(driver);
+        self.driver = Some(Driver::ThisProcess(driver));
+        self
+    }
+
+    /// Makes the service start a process for each run that no other process is driving. A request
+    /// then returns as soon as the run has started, and the run outlives this process.
+    pub fn in_background(mut self, process: BackgroundProcess) -> Self {
+        self.driver = Some(Driver::Background(process));
         self
     }
 
