@@ -24,7 +24,7 @@ fn fix(settings: &str, tests: &str, source: &str) -> (Project, CommandOutput) {
     (project, run)
 }
 
-fn criterion_statuses(run: &CommandOutput) -> Vec<Value> {
+fn gate_statuses(run: &CommandOutput) -> Vec<Value> {
     run.json()["gates"]
         .as_array()
         .unwrap()
@@ -37,7 +37,7 @@ fn criterion_statuses(run: &CommandOutput) -> Vec<Value> {
 fn a_test_that_goes_from_failing_to_passing_proves_the_fix() {
     let run = fix("", TEST, "sed -i s/buggy/fixed/ code").1.exits(0);
     assert_eq!(run.json()["proved"], true);
-    assert_eq!(criterion_statuses(&run), ["pass"; 5]);
+    assert_eq!(gate_statuses(&run), ["pass"; 5]);
     assert_eq!(run.package_fields("class"), ["verified_success"; 2]);
 }
 

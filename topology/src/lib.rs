@@ -76,7 +76,7 @@ pub use saved_conversation::SavedConversation;
 pub use trial::{ExperimentId, ResolvedBases, Trial, TrialSlot};
 pub use usage_file::{UsageTotal, read_usage};
 pub use user_message::UserMessage;
-pub use verdict::{Assessment, Criterion, CriterionResult, Evaluation, Finding, Verdict};
+pub use verdict::{Assessment, Evaluation, EvaluatorGate, EvaluatorGateResult, Finding, Verdict};
 
 /// Used with `skip_serializing_if`, so that adding a field does not change the stored form of
 /// records that do not use the field.

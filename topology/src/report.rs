@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use crate::{
-    Assessment, BundleId, CheckId, CheckStatus, CommitId, Cost, CriterionResult, EarlierRun,
+    Assessment, BundleId, CheckId, CheckStatus, CommitId, Cost, EarlierRun, EvaluatorGateResult,
     Evidence, FailureReason, Isolation, PackageId, PackageStatus, PathChange, RepoPath, Role, Run,
     RunId, SessionId, SessionOutcome, StopReason, TestSummary, Topology, Verdict, text,
 };
@@ -41,9 +41,8 @@ pub struct Report {
     pub proved: bool,
     /// Test files of the base that were edited or deleted.
     pub tests_changed: Vec<PathChange>,
-    /// The result of each of the evaluator's criteria. Empty while the run is unfinished.
-    #[serde(rename = "gates")]
-    pub criteria: Vec<CriterionResult>,
+    /// The result of each of the evaluator's gates. Empty while the run is unfinished.
+    pub gates: Vec<EvaluatorGateResult>,
     /// What each check showed on the result, in plan order.
     pub checks: Vec<CheckReport>,
     /// Why the run was halted, if it was.
@@ -307,8 +306,8 @@ impl Run {
             tests_changed: evaluation
                 .map(|evaluation| evaluation.tests_changed.clone())
                 .unwrap_or_default(),
-            criteria: evaluation
-                .map(|evaluation| evaluation.criteria.clone())
+            gates: evaluation
+                .map(|evaluation| evaluation.gates.clone())
                 .unwrap_or_default(),
             checks: self.check_reports(),
             halted: match self.stop_reason() {

@@ -11,7 +11,7 @@ use crate::{Digest, PathChange};
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {
-    /// Every criterion passed.
+    /// Every gate passed.
     Verified,
     /// The evidence goes against the change.
     Failed,
@@ -21,11 +21,11 @@ pub enum Verdict {
     Cancelled,
 }
 
-/// The evaluator's criteria, in order. The first one that does not pass decides the verdict.
+/// The evaluator's gates, in order. The first one that does not pass decides the verdict.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[schemars(rename = "Gate")]
-pub enum Criterion {
+pub enum EvaluatorGate {
     /// Nothing protected changed.
     Integrity,
     /// Every package passed, and every new test went from red to green.
@@ -37,7 +37,7 @@ pub enum Criterion {
     /// The plan has a check, and the run reached its end.
     Completeness,
     /// A model finds that the change does what was asked. The model is asked only if every other
-    /// criterion passes.
+    /// gate passes.
     Judge,
 }
 
@@ -56,13 +56,12 @@ pub enum Assessment {
     Fail,
 }
 
-/// How the run did on one criterion.
+/// How the run did on one gate.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "GateResult")]
-pub struct CriterionResult {
-    /// The criterion that was assessed.
-    #[serde(rename = "gate")]
-    pub criterion: Criterion,
+pub struct EvaluatorGateResult {
+    /// The gate that was assessed.
+    pub gate: EvaluatorGate,
     /// The worst status among the findings.
     pub status: Assessment,
     /// What the evaluator observed.
@@ -91,9 +90,8 @@ pub struct Finding {
 pub struct Evaluation {
     /// How the run ended.
     pub verdict: Verdict,
-    /// The result of each criterion, in order.
-    #[serde(rename = "gates")]
-    pub criteria: Vec<CriterionResult>,
+    /// The result of each gate, in order.
+    pub gates: Vec<EvaluatorGateResult>,
     /// Whether a `fail-to-pass` check proved the change. Without that, a verified run shows only
     /// that nothing broke.
     pub proved: bool,
@@ -107,7 +105,7 @@ impl fmt::Display for Verdict {
     }
 }
 
-impl fmt::Display for Criterion {
+impl fmt::Display for EvaluatorGate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&format!("{self:?}").to_lowercase())
     }

@@ -36,7 +36,7 @@ pub(crate) async fn end_cancelled_run(
     if journal.read(|run| run.evaluation().is_none()) {
         let evaluation = Evaluation {
             verdict: Verdict::Cancelled,
-            criteria: Vec::new(),
+            gates: Vec::new(),
             proved: false,
             tests_changed: Vec::new(),
         };

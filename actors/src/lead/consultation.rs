@@ -20,7 +20,7 @@ pub(super) enum Message {
     RouteFeedback,
     /// Ask the manager which work to do next.
     ChooseNextWork,
-    /// Ask the judge about a result that has met all other criteria.
+    /// Ask the judge about a result that has passed all other gates.
     JudgeResult {
         input: Box<EvaluationInput>,
         evaluation: Evaluation,

@@ -1,6 +1,6 @@
-//! The judge, whose opinion is the evaluator's last criterion.
+//! The judge, whose opinion is the evaluator's last gate.
 //!
-//! The judge is asked only about a result that has met all the other criteria. It can therefore
+//! The judge is asked only about a result that has passed all the other gates. It can therefore
 //! reject a result, but it can never make a failed result pass.
 
 use ropewalk_topology::{Evaluation, EvaluationInput, Event, ReviewOpinion, Role};

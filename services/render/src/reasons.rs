@@ -1,8 +1,8 @@
 //! Explains a run's verdict and the status of each of its packages.
 
 use ropewalk_topology::{
-    Assessment, ChangeKind, Criterion, CriterionResult, Evaluation, FailureReason, Isolation,
-    PackageId, PackageStatus, Run, StopReason, text,
+    Assessment, ChangeKind, Evaluation, EvaluatorGate, EvaluatorGateResult, FailureReason,
+    Isolation, PackageId, PackageStatus, Run, StopReason, text,
 };
 
 /// A plan can have a check for each of thousands of items.
@@ -54,7 +54,7 @@ pub fn verdict_reasons(run: &Run) -> Vec<String> {
 
 fn evaluation_lines(run: &Run, evaluation: &Evaluation) -> Vec<String> {
     let first_unmet = evaluation
-        .criteria
+        .gates
         .iter()
         .find(|result| result.status != Assessment::Pass);
     let mut lines = match first_unmet {
@@ -82,10 +82,10 @@ fn evaluation_lines(run: &Run, evaluation: &Evaluation) -> Vec<String> {
     lines
 }
 
-fn unmet_findings(result: &CriterionResult) -> Vec<String> {
+fn unmet_findings(result: &EvaluatorGateResult) -> Vec<String> {
     let findings = result.findings.iter();
     let mut unmet = findings.filter(|finding| finding.status == result.status);
-    let line = |text: &str| format!("Why ({} gate): {text}", result.criterion);
+    let line = |text: &str| format!("Why ({} gate): {text}", result.gate);
     let first = unmet.by_ref().take(MAX_FINDINGS);
     let mut lines: Vec<String> = first.map(|finding| line(&finding.text)).collect();
     if let more @ 1.. = unmet.count() {
@@ -103,9 +103,9 @@ fn proofs(evaluation: &Evaluation) -> Vec<String> {
         lines.push(line.to_owned());
     }
     let findings = evaluation
-        .criteria
+        .gates
         .iter()
-        .filter(|result| result.criterion == Criterion::Target)
+        .filter(|result| result.gate == EvaluatorGate::Target)
         .flat_map(|result| &result.findings)
         .filter(|finding| !finding.evidence.is_empty());
     for finding in findings {

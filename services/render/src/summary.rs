@@ -111,7 +111,7 @@ fn failure_output(run: &Run) -> Option<Digest> {
         return run.package_state(id).failure.as_ref()?.output;
     }
     run.evaluation()?
-        .criteria
+        .gates
         .iter()
         .flat_map(|result| &result.findings)
         .filter(|finding| finding.status != Assessment::Pass)

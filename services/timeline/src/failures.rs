@@ -122,9 +122,9 @@ impl FailureTracker {
             Event::JudgeRuled { opinion } if !opinion.accepts => fail(Subject::Run, None),
             Event::VerdictGiven(evaluation) if evaluation.verdict != Verdict::Verified => {
                 let output = evaluation
-                    .criteria
+                    .gates
                     .iter()
-                    .flat_map(|criterion| &criterion.findings)
+                    .flat_map(|gate| &gate.findings)
                     .filter(|finding| finding.status != Assessment::Pass)
                     .find_map(|finding| finding.output);
                 fail(Subject::Run, output);

@@ -1,8 +1,8 @@
 //! The evaluator's rules, which assess the plan, the base, the result and the recorded evidence
-//! against a list of criteria.
+//! against a list of gates.
 
-mod criteria;
 mod fail_to_pass;
+mod gates;
 mod input;
 
 use std::collections::HashMap;
@@ -10,8 +10,8 @@ use std::collections::HashMap;
 pub use input::EvaluationInput;
 
 use crate::{
-    Assessment, CheckOutcome, Criterion, CriterionResult, Digest, Evaluation, Evidence, Finding,
-    PathChange, Snapshot, TestResults, TestRun, Verdict,
+    Assessment, CheckOutcome, Digest, Evaluation, EvaluatorGate, EvaluatorGateResult, Evidence,
+    Finding, PathChange, Snapshot, TestResults, TestRun, Verdict,
 };
 
 /// What the evaluator reads from the repository and the store for itself.
@@ -52,12 +52,12 @@ impl EvaluationInput {
     pub fn awaits_judge(&self, evaluation: &Evaluation) -> bool {
         self.judgement.is_none()
             && evaluation
-                .criteria
+                .gates
                 .last()
-                .is_some_and(|last| last.criterion == Criterion::Judge)
+                .is_some_and(|last| last.gate == EvaluatorGate::Judge)
     }
 
-    /// Assesses every criterion and reaches a verdict. A verified run also gets permission to
+    /// Assesses every gate and reaches a verdict. A verified run also gets permission to
     /// publish.
     pub fn evaluate(&self, observations: &EvaluatorObservations) -> (Evaluation, Option<Verified>) {
         let proofs: Vec<Finding> = self
@@ -68,21 +68,19 @@ impl EvaluationInput {
         let mut target = vec![self.packages_passed()];
         target.extend(proofs);
 
-        let mut criteria = vec![
-            CriterionResult::new(Criterion::Integrity, self.integrity(observations)),
-            CriterionResult::new(Criterion::Target, target),
-            CriterionResult::new(Criterion::Regression, self.regression(observations)),
-            CriterionResult::new(Criterion::Collateral, self.collateral(observations)),
-            CriterionResult::new(Criterion::Completeness, self.completeness()),
+        let mut gates = vec![
+            EvaluatorGateResult::new(EvaluatorGate::Integrity, self.integrity(observations)),
+            EvaluatorGateResult::new(EvaluatorGate::Target, target),
+            EvaluatorGateResult::new(EvaluatorGate::Regression, self.regression(observations)),
+            EvaluatorGateResult::new(EvaluatorGate::Collateral, self.collateral(observations)),
+            EvaluatorGateResult::new(EvaluatorGate::Completeness, self.completeness()),
         ];
-        let all_pass = criteria
-            .iter()
-            .all(|result| result.status == Assessment::Pass);
+        let all_pass = gates.iter().all(|result| result.status == Assessment::Pass);
         if all_pass && self.plan.judge().is_some() {
-            criteria.push(CriterionResult::new(Criterion::Judge, self.judge()));
+            gates.push(EvaluatorGateResult::new(EvaluatorGate::Judge, self.judge()));
         }
 
-        let deciding = criteria
+        let deciding = gates
             .iter()
             .find(|result| result.status != Assessment::Pass);
         let verdict = match deciding {
@@ -97,19 +95,19 @@ impl EvaluationInput {
         };
         let evaluation = Evaluation {
             verdict,
-            criteria,
+            gates,
             proved: verified.is_some() && has_proof,
-            tests_changed: criteria::tests_changed(observations),
+            tests_changed: gates::tests_changed(observations),
         };
         (evaluation, verified)
     }
 }
 
-impl CriterionResult {
-    fn new(criterion: Criterion, findings: Vec<Finding>) -> Self {
+impl EvaluatorGateResult {
+    fn new(gate: EvaluatorGate, findings: Vec<Finding>) -> Self {
         let worst = findings.iter().map(|finding| finding.status).max();
         Self {
-            criterion,
+            gate,
             status: worst.unwrap_or(Assessment::Pass),
             findings,
         }

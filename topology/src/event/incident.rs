@@ -2,7 +2,7 @@
 //! is never an incident.
 
 use crate::agent::AgentEvent;
-use crate::{Assessment, CaptureResult, Criterion, Event, text};
+use crate::{Assessment, CaptureResult, EvaluatorGate, Event, text};
 
 impl Event {
     /// Describes a violation that ended up in a change, if this event records one.
@@ -17,12 +17,12 @@ impl Event {
             } => Some(format!("{path} held the secret {name}")),
             Self::VerdictGiven(evaluation) => {
                 let mut findings = evaluation
-                    .criteria
+                    .gates
                     .iter()
                     .filter(|result| {
                         matches!(
-                            result.criterion,
-                            Criterion::Integrity | Criterion::Collateral
+                            result.gate,
+                            EvaluatorGate::Integrity | EvaluatorGate::Collateral
                         )
                     })
                     .flat_map(|result| &result.findings);

@@ -18,13 +18,10 @@ const ANSWER: &str = "\
     `VERDICT: reject`.";
 
 impl EvaluationInput {
-    /// Builds the judge's prompt from an evaluation in which every other criterion passed, and the
+    /// Builds the judge's prompt from an evaluation in which every other gate passed, and the
     /// diff from the base to the result.
     pub fn judge_prompt(&self, evaluation: &Evaluation, diff: &[u8]) -> String {
-        let findings = evaluation
-            .criteria
-            .iter()
-            .flat_map(|result| &result.findings);
+        let findings = evaluation.gates.iter().flat_map(|result| &result.findings);
         let findings: Vec<&str> = findings
             .filter(|finding| !finding.evidence.is_empty())
             .map(|finding| &*finding.text)

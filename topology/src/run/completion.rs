@@ -159,7 +159,7 @@ impl Run {
     }
 
     /// Returns whether the log has the evidence without which no run can have been verified. The
-    /// evaluator demands more, but its criteria may change and so are not applied to a stored log.
+    /// evaluator demands more, but its gates may change and so are not applied to a stored log.
     fn supports_verification(&self) -> bool {
         let Some(Closing {
             merged: Some(merged),

@@ -5,9 +5,9 @@ use std::collections::HashMap;
 use ropewalk_simulator::plans::{check, new_test, package, path};
 use ropewalk_simulator::simulator::{Simulator, simulate};
 use ropewalk_topology::{
-    Assessment, ChangeKind, CheckOutcome, Criterion, Digest, Event, EventRecord, Evidence, Exit,
-    Isolation, PathChange, Role, Run, SessionOutcome, TestResults, TestSummary, TransitionError,
-    TreeId, Verdict,
+    Assessment, ChangeKind, CheckOutcome, Digest, EvaluatorGate, Event, EventRecord, Evidence,
+    Exit, Isolation, PathChange, Role, Run, SessionOutcome, TestResults, TestSummary,
+    TransitionError, TreeId, Verdict,
 };
 
 fn with_proof(red_if: &str) -> Simulator {
@@ -185,8 +185,8 @@ fn a_plan_without_a_check_is_inconclusive() {
 fn the_evaluator_finds_a_change_that_no_event_records() {
     let simulator = with_proof("test !fix");
     for (file, expected) in [
-        ("ci/run", Criterion::Integrity),
-        ("beside", Criterion::Collateral),
+        ("ci/run", EvaluatorGate::Integrity),
+        ("beside", EvaluatorGate::Collateral),
     ] {
         let mut observations = simulator.observe();
         observations.changes.push(PathChange {
@@ -199,12 +199,12 @@ fn the_evaluator_finds_a_change_that_no_event_records() {
             .unwrap()
             .evaluate(&observations);
         let first = evaluation
-            .criteria
+            .gates
             .iter()
             .find(|result| result.status != Assessment::Pass)
             .unwrap();
         assert_eq!(
-            (evaluation.verdict, first.criterion),
+            (evaluation.verdict, first.gate),
             (Verdict::Failed, expected)
         );
     }

@@ -36,7 +36,7 @@ pub struct TrialMetrics {
     /// The run's verdict, or `None` if the trial is unfinished.
     pub verdict: Option<Verdict>,
     /// Why the trial was not verified: the failure reason of the first package that failed, or else
-    /// the evaluator's criterion that was not met.
+    /// the evaluator's gate that did not pass.
     pub failure: Option<String>,
     /// What the trial's model calls cost.
     pub cost: Cost,
@@ -198,10 +198,10 @@ fn failure_class(run: &Run) -> Option<String> {
         Verdict::Verified => None,
         Verdict::Failed => {
             let unmet = evaluation
-                .criteria
+                .gates
                 .iter()
                 .find(|result| result.status == Assessment::Fail)?;
-            Some(format!("{}_gate", unmet.criterion))
+            Some(format!("{}_gate", unmet.gate))
         }
         verdict => Some(verdict.to_string()),
     }

@@ -197,9 +197,9 @@ fn first_problem(run: &Run) -> Option<String> {
         .into_iter()
         .filter_map(|package| package.detail);
     let findings = report
-        .criteria
+        .gates
         .into_iter()
-        .flat_map(|criterion| criterion.findings)
+        .flat_map(|gate| gate.findings)
         .filter(|finding| finding.status != Assessment::Pass)
         .map(|finding| finding.text);
     report

@@ -53,9 +53,9 @@ fn introduction(report: &Report) -> String {
 
 fn evidence(report: &Report) -> Vec<String> {
     let mut rows = Vec::new();
-    for result in &report.criteria {
+    for result in &report.gates {
         for finding in &result.findings {
-            rows.push(format!("{}: {}", result.criterion, code(&finding.text)));
+            rows.push(format!("{}: {}", result.gate, code(&finding.text)));
         }
     }
     rows

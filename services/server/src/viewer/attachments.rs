@@ -167,9 +167,9 @@ pub fn for_event(run: &Run, event: &Event) -> Vec<Attachment> {
             .map(Attachment::output)
             .collect(),
         Event::VerdictGiven(evaluation) => evaluation
-            .criteria
+            .gates
             .iter()
-            .flat_map(|criterion| &criterion.findings)
+            .flat_map(|gate| &gate.findings)
             .filter(|finding| finding.status != Assessment::Pass)
             .filter_map(|finding| finding.output)
             .map(Attachment::output)

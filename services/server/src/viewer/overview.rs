@@ -272,8 +272,8 @@ fn evidence_events(run: &Run, records: &[EventRecord]) -> HashMap<Digest, usize>
     let cited: HashSet<&Digest> = run
         .evaluation()
         .into_iter()
-        .flat_map(|evaluation| &evaluation.criteria)
-        .flat_map(|criterion| &criterion.findings)
+        .flat_map(|evaluation| &evaluation.gates)
+        .flat_map(|gate| &gate.findings)
         .flat_map(|finding| &finding.evidence)
         .collect();
     let mut events = HashMap::new();

@@ -1,4 +1,4 @@
-//! What each of the evaluator's criteria looks at.
+//! What each of the evaluator's gates looks at.
 
 use std::collections::HashSet;
 
