@@ -237,7 +237,7 @@ impl<'a> PlanLoader<'a> {
                 let hint = "say in a sentence what should change";
                 return Err(Error::refused("the goal is empty", hint));
             }
-            RunInput::Goal(goal) => LayeredPlan::for_goal(&defaults, goal)?,
+            RunInput::Goal(goal) => LayeredPlan::for_goal(&defaults, goal)?.check_draftable()?,
         };
         let snapshot = match base {
             Some(base) => base.snapshot.clone(),

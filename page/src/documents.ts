@@ -65,6 +65,13 @@ export type Cost = {
   exact: boolean;
 };
 
+export type CriterionResult = {
+  id: string;
+  text: string;
+  status: Status;
+  evidence: Array<Finding>;
+};
+
 export type Dependency = {
   package: PackageId;
   why: EdgeKind;
@@ -122,7 +129,7 @@ export type Finding = {
   unproved?: boolean;
 };
 
-export type Gate = "collateral" | "completeness" | "integrity" | "judge" | "regression" | "target";
+export type Gate = "collateral" | "completeness" | "criteria" | "integrity" | "judge" | "regression" | "target";
 
 export type GateResult = {
   gate: Gate;
@@ -256,7 +263,7 @@ export type QueuedJob = {
   pull_request: PullRequestTarget | null;
 };
 
-export type Reason = "abstained" | "agent_failed" | "budget" | "cancelled" | "capture_refused" | "check_failed" | "conflict" | "conflict_markers" | "dependency_failed" | "dropped" | "halted" | "interrupted" | "no_change" | "not_called" | "ownership_violation" | "proves_nothing" | "redirected" | "secret" | "setup_failed" | "submodule_changed" | "timeout" | "unanswered";
+export type Reason = "abstained" | "agent_failed" | "budget" | "cancelled" | "capture_refused" | "check_failed" | "conflict" | "conflict_markers" | "dependency_failed" | "dropped" | "halted" | "interrupted" | "judge_rejected" | "no_change" | "not_called" | "ownership_violation" | "proves_nothing" | "redirected" | "secret" | "setup_failed" | "submodule_changed" | "timeout" | "unanswered";
 
 export type RepoPath = Array<number> | string;
 
@@ -308,6 +315,7 @@ export type RunView = {
   proved: boolean;
   tests_changed: Array<PathChange>;
   gates: Array<GateResult>;
+  criteria: Array<CriterionResult>;
   checks: Array<CheckReport>;
   halted: string | null;
   isolation: Isolation | null;

@@ -45,6 +45,7 @@ pub async fn run(args: CheckArgs, format: Format) -> CommandResult {
             "base": base.commit,
             "limits": plan.limits,
             "packages": plan.outline(),
+            "criteria": plan.criteria,
             "warnings": plan.warnings().iter().chain(&uncommitted).collect::<Vec<_>>(),
         })
     };

@@ -12,6 +12,7 @@ mod commands;
 mod commits;
 mod costs;
 mod crashes;
+mod criteria;
 mod daemon;
 mod docs;
 mod endpoints;

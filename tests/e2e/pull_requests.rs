@@ -61,6 +61,27 @@ fn remote_tip(project: &Project, owner: &str, branch: &Value) -> String {
 }
 
 #[test]
+fn the_description_lists_each_criterion_with_its_evidence_as_plain_text() {
+    let (project, github) = set_up(&[]);
+    let criteria = r#"
+        judge = "judge"
+        agents.judge.command = "echo 'CRITERION kind: pass - @alice says so'; echo VERDICT: accept"
+        criteria = [
+            { id = "written", text = "It closes #1", checks = ["ok"] },
+            { id = "kind", text = "It is kind" },
+        ]
+    "#;
+    project.run(&format!("{criteria}{PLAN}")).exits(0);
+    project.ropewalk(&["pr"]).exits(0);
+    let expected = "### Criteria\n\n\
+        - **pass** ` written `: ` It closes #1 `\n  - ` check ok passed `\n\
+        - **pass** ` kind `: ` It is kind `\n  \
+        - ` the judge finds that it is met: @alice says so `\n";
+    let body = github.state().pulls[0]["body"].as_str().unwrap().to_owned();
+    assert!(body.contains(expected), "{body}");
+}
+
+#[test]
 fn a_verified_run_gets_one_pull_request_and_no_other_run_gets_any() {
     let (project, github) = set_up(&[]);
     project

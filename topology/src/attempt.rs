@@ -137,6 +137,8 @@ pub enum FailureReason {
     ConflictMarkers,
     /// The change failed a check.
     CheckFailed,
+    /// The judge objects to the change.
+    JudgeRejected,
     /// The attempt reached its time limit.
     Timeout,
     /// The run's budget was spent.

@@ -28,7 +28,8 @@ pub struct Derivation {
     pub dropped: Vec<PackageId>,
     /// The dependencies that the earlier runs added to those of the plan.
     pub edges: Vec<Edge>,
-    /// The judge's opinion of the earlier result. It stands for a rebase that launches no agent.
+    /// The judge's opinion of the earlier result. It stands for a rebase that launches no agent,
+    /// unless a criterion rests on the judge.
     pub judgement: Option<ReviewOpinion>,
     /// The conversation that each session's agent program continues.
     pub conversations: Vec<(SessionId, SavedConversation)>,

@@ -3,7 +3,7 @@
 //! The modules form four layers, and each layer uses only those before it:
 //!
 //! First come the plan and the data that events carry: `graph`, `plan`, `junit`, `evidence`,
-//! `lessons`, `agent`, `attempt`, `merge`, `review`, `verdict`, `bundle` and `trial`.
+//! `lessons`, `agent`, `attempt`, `merge`, `review`, `judgement`, `verdict`, `bundle` and `trial`.
 //!
 //! Second comes [`Event`], which lists everything that can happen in a run.
 //!
@@ -25,6 +25,7 @@ mod evidence;
 pub mod gate;
 mod graph;
 mod graph_outline;
+mod judgement;
 mod junit;
 pub mod lessons;
 mod merge;
@@ -54,14 +55,15 @@ pub use evidence::{
 };
 pub use graph::{Edge, EdgeKind, Graph};
 pub use graph_outline::{Dependency, OutlineEntry};
+pub use judgement::{CriterionAnswer, Judgement, JudgementError};
 pub use junit::{
     JunitError, MAX_REPORT_BYTES, TestBaseline, TestComparison, TestList, TestResult, TestResults,
     TestRun,
 };
 pub use plan::{
-    Agent, AgentKind, Allowlist, Assignee, BaseCommit, Check, ContentFilter, Expect, Item,
-    JudgeSetting, LayeredPlan, Limits, MAX_SOURCE_BYTES, ManagerDirective, Overlap, Package, Plan,
-    PromptPart, PromptSettings, SettingsError, SettingsFile, SettingsLayer, SettingsOrigin,
+    Agent, AgentKind, Allowlist, Assignee, BaseCommit, Check, ContentFilter, Criterion, Expect,
+    Item, JudgeSetting, LayeredPlan, Limits, MAX_SOURCE_BYTES, ManagerDirective, Overlap, Package,
+    Plan, PromptPart, PromptSettings, SettingsError, SettingsFile, SettingsLayer, SettingsOrigin,
     Topology, Violation, WriteDenial, plan_schema,
 };
 pub use prompts::{ConflictDiffs, LastAttempt};
@@ -76,7 +78,9 @@ pub use saved_conversation::SavedConversation;
 pub use trial::{ExperimentId, ResolvedBases, Trial, TrialSlot};
 pub use usage_file::{UsageTotal, read_usage};
 pub use user_message::UserMessage;
-pub use verdict::{Assessment, Evaluation, EvaluatorGate, EvaluatorGateResult, Finding, Verdict};
+pub use verdict::{
+    Assessment, CriterionResult, Evaluation, EvaluatorGate, EvaluatorGateResult, Finding, Verdict,
+};
 
 /// Used with `skip_serializing_if`, so that adding a field does not change the stored form of
 /// records that do not use the field.

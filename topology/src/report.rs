@@ -6,9 +6,10 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use crate::{
-    Assessment, BundleId, CheckId, CheckStatus, CommitId, Cost, EarlierRun, EvaluatorGateResult,
-    Evidence, FailureReason, Isolation, PackageId, PackageStatus, PathChange, RepoPath, Role, Run,
-    RunId, SessionId, SessionOutcome, StopReason, TestSummary, Topology, Verdict, text,
+    Assessment, BundleId, CheckId, CheckStatus, CommitId, Cost, CriterionResult, EarlierRun,
+    EvaluatorGateResult, Evidence, FailureReason, Isolation, PackageId, PackageStatus, PathChange,
+    RepoPath, Role, Run, RunId, SessionId, SessionOutcome, StopReason, TestSummary, Topology,
+    Verdict, text,
 };
 
 /// The state and the result of a run.
@@ -43,6 +44,9 @@ pub struct Report {
     pub tests_changed: Vec<PathChange>,
     /// The result of each of the evaluator's gates. Empty while the run is unfinished.
     pub gates: Vec<EvaluatorGateResult>,
+    /// Each of the plan's criteria with its evidence, in plan order. A criterion is unknown, and
+    /// has no evidence, while the run is unfinished.
+    pub criteria: Vec<CriterionResult>,
     /// What each check showed on the result, in plan order.
     pub checks: Vec<CheckReport>,
     /// Why the run was halted, if it was.
@@ -217,6 +221,17 @@ impl Run {
             .collect()
     }
 
+    /// Returns what the evidence says about each criterion, in plan order.
+    pub fn criterion_results(&self) -> Vec<CriterionResult> {
+        match self.evaluation().filter(|_| self.verdict().is_some()) {
+            Some(evaluation) if !evaluation.criteria.is_empty() => evaluation.criteria.clone(),
+            _ => {
+                let without_evidence = |criterion| CriterionResult::new(criterion, Vec::new());
+                self.plan().criteria.iter().map(without_evidence).collect()
+            }
+        }
+    }
+
     fn check_report(&self, id: &CheckId) -> CheckReport {
         let evidence = self.evidence_on_result(id);
         let comparison = evidence.and_then(|evidence| evidence.comparison.as_ref());
@@ -309,6 +324,7 @@ impl Run {
             gates: evaluation
                 .map(|evaluation| evaluation.gates.clone())
                 .unwrap_or_default(),
+            criteria: self.criterion_results(),
             checks: self.check_reports(),
             halted: match self.stop_reason() {
                 Some(StopReason::Halted { cause, .. }) => Some(cause.clone()),

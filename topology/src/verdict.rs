@@ -5,7 +5,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Digest, PathChange};
+use crate::{Criterion, Digest, PathChange};
 
 /// How a run ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -36,9 +36,12 @@ pub enum EvaluatorGate {
     Collateral,
     /// The plan has a check, and the run reached its end.
     Completeness,
-    /// A model finds that the change does what was asked. The model is asked only if every other
-    /// gate passes.
+    /// A model finds that the change does what was asked. The model is asked only if every
+    /// earlier gate passes.
     Judge,
+    /// Each of the plan's criteria has evidence that it is met. A plan without criteria does not
+    /// have this gate.
+    Criteria,
 }
 
 /// A conclusion that is drawn from evidence. The values are ordered from best to worst.
@@ -68,6 +71,31 @@ pub struct EvaluatorGateResult {
     pub findings: Vec<Finding>,
 }
 
+/// What the evidence says about one of the plan's criteria.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct CriterionResult {
+    /// The criterion's id in the plan.
+    pub id: String,
+    /// The statement that has to be true of the result.
+    pub text: String,
+    /// The worst status in the evidence, or unknown if there is no evidence.
+    pub status: Assessment,
+    /// What the criterion's checks and the judge say about the final tree.
+    pub evidence: Vec<Finding>,
+}
+
+impl CriterionResult {
+    pub(crate) fn new(criterion: &Criterion, evidence: Vec<Finding>) -> Self {
+        let worst = evidence.iter().map(|finding| finding.status).max();
+        Self {
+            id: criterion.id.clone(),
+            text: criterion.text.clone(),
+            status: worst.unwrap_or(Assessment::Unknown),
+            evidence,
+        }
+    }
+}
+
 /// One observation of the evaluator.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Finding {
@@ -92,6 +120,9 @@ pub struct Evaluation {
     pub verdict: Verdict,
     /// The result of each gate, in order.
     pub gates: Vec<EvaluatorGateResult>,
+    /// The result of each of the plan's criteria, in plan order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub criteria: Vec<CriterionResult>,
     /// Whether a `fail-to-pass` check proved the change. Without that, a verified run shows only
     /// that nothing broke.
     pub proved: bool,
@@ -100,6 +131,12 @@ pub struct Evaluation {
 }
 
 impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+impl fmt::Display for Assessment {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&format!("{self:?}").to_lowercase())
     }

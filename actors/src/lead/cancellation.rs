@@ -37,6 +37,7 @@ pub(crate) async fn end_cancelled_run(
         let evaluation = Evaluation {
             verdict: Verdict::Cancelled,
             gates: Vec::new(),
+            criteria: Vec::new(),
             proved: false,
             tests_changed: Vec::new(),
         };

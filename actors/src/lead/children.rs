@@ -55,6 +55,10 @@ impl LeadState {
                     let event = Event::OptionalPackagesDropped { packages };
                     self.record_and_continue(myself, event).await?;
                 }
+                LeadAction::SendBack(blamed) => {
+                    let event = Event::PackagesSentBack { blamed };
+                    self.record_and_continue(myself, event).await?;
+                }
                 LeadAction::Manage => {
                     let message = consultation::Message::ChooseNextWork;
                     self.start_consultation(myself, message).await?;

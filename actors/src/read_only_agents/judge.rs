@@ -1,9 +1,9 @@
-//! The judge, whose opinion is the evaluator's last gate.
+//! The judge, which gives its opinion of the result and answers for criteria that have no check.
 //!
 //! The judge is asked only about a result that has passed all the other gates. It can therefore
 //! reject a result, but it can never make a failed result pass.
 
-use ropewalk_topology::{Evaluation, EvaluationInput, Event, ReviewOpinion, Role};
+use ropewalk_topology::{Evaluation, EvaluationInput, Event, Judgement, Role};
 
 use super::{Answer, ReadOnlyAgent};
 use crate::context::Context;
@@ -29,20 +29,17 @@ pub(crate) async fn run_judge(
         agent,
         commit: result.commit.clone(),
     };
-    match judge.consult(&prompt, |answer| Ok(parse(answer))).await? {
-        Answer::Accepted(opinion) => Ok(judge.record(Event::JudgeRuled { opinion })?),
+    let parse = |answer: &str| {
+        Ok(match Judgement::read(answer, input.plan()) {
+            Ok(judgement) => Answer::Accepted(judgement),
+            Err(error) => Answer::Rejected(error.to_string()),
+        })
+    };
+    match judge.consult(&prompt, parse).await? {
+        Answer::Accepted(judgement) => Ok(judge.record(Event::JudgeRuled(judgement))?),
         Answer::Rejected(reason) => {
             let cause = format!("the judge gave no verdict: {reason}");
             Err(context.halt(&judge.role, cause, None))
-        }
-    }
-}
-
-fn parse(answer: &str) -> Answer<ReviewOpinion> {
-    match ReviewOpinion::read(answer) {
-        Some(opinion) => Answer::Accepted(opinion),
-        None => {
-            Answer::Rejected("its last line is not `VERDICT: accept` or `VERDICT: reject`".into())
         }
     }
 }

@@ -4,7 +4,7 @@ use ropewalk_topology::agent::{AgentEvent, AgentSessionEnd};
 use ropewalk_topology::gate::PackageConflict;
 use ropewalk_topology::{
     Assessment, CallEnded, CallOutcome, CaptureResult, CheckStatus, Event, EventRecord, Evidence,
-    Run, TranscriptEntry, TreeId, text,
+    Judgement, Run, TranscriptEntry, TreeId, text,
 };
 
 use crate::escape::escape_line;
@@ -232,7 +232,7 @@ pub fn describe_event(run: &Run, event: &Event) -> String {
             "called no package".to_owned()
         }
         Event::DirectiveGiven(directive) => format!("called {}", text::list(&directive.called, 10)),
-        Event::ReviewGiven(opinion) | Event::JudgeRuled { opinion } => {
+        Event::ReviewGiven(opinion) | Event::JudgeRuled(Judgement { opinion, .. }) => {
             let decision = if opinion.accepts {
                 "accepts"
             } else {

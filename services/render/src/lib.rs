@@ -21,7 +21,7 @@ pub use json::{json_document, json_line};
 pub use listing::{elapsed_ms, run_state, run_table};
 pub use next_steps::next_steps;
 pub use outline::{overlap_reason, plan_outline};
-pub use reasons::{package_note, verdict_reasons};
+pub use reasons::{evidence_lines, package_note, verdict_reasons};
 pub use summary::{delivery_status, dropped_line, report_text, run_name, styled_status};
 pub use time::{duration, timestamp};
 pub use view::{RunView, Submitted};

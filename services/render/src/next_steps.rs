@@ -72,9 +72,10 @@ fn after_failure(run: &Run) -> Vec<Step> {
         .package_statuses()
         .iter()
         .any(|status| status.reason() == Some(FailureReason::Budget));
-    if run.is_amendable() && exhausted_budget {
+    let has_objection = run.has_objection_to_send_back();
+    if run.is_amendable() && (exhausted_budget || (has_objection && run.is_out_of_budget())) {
         steps.push(raise_budget(run));
-    } else if run.is_amendable() && run.lacks_attempts() {
+    } else if run.is_amendable() && (run.lacks_attempts() || has_objection) {
         let attempts = run.limits().attempts + 1;
         steps.push((
             format!("ropewalk resume {id} --attempts {attempts}"),

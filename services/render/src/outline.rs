@@ -1,4 +1,4 @@
-//! Describes a plan as text: its limits, its packages in merge order, and its checks.
+//! Describes a plan as text: its limits, its packages in merge order, its checks and its criteria.
 
 use std::fmt::Write;
 
@@ -76,6 +76,14 @@ pub fn plan_outline(plan: &Plan, base: &Snapshot) -> String {
             "check {id} ({options}): {}",
             escape_line(&check.run)
         );
+    }
+    for criterion in &plan.criteria {
+        let evidence = match text::list(&criterion.checks, 10) {
+            checks if checks.is_empty() => "decided by the judge".to_owned(),
+            checks => format!("checked by {checks}"),
+        };
+        let text = escape_line(&criterion.text);
+        _ = writeln!(output, "criterion {} ({evidence}): {text}", criterion.id);
     }
     if let Some(judge) = plan.judge() {
         _ = writeln!(output, "judge: {judge}");

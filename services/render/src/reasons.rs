@@ -1,12 +1,15 @@
 //! Explains a run's verdict and the status of each of its packages.
 
+use std::cmp::Reverse;
+
 use ropewalk_topology::{
-    Assessment, ChangeKind, Evaluation, EvaluatorGate, EvaluatorGateResult, FailureReason,
-    Isolation, PackageId, PackageStatus, Run, StopReason, text,
+    Assessment, ChangeKind, CriterionResult, Evaluation, EvaluatorGate, EvaluatorGateResult,
+    FailureReason, Isolation, PackageId, PackageStatus, Run, StopReason, text,
 };
 
 /// A plan can have a check for each of thousands of items.
 const MAX_FINDINGS: usize = 20;
+const MAX_EVIDENCE_LINES: usize = 3;
 
 /// Explains why a package has its status. If nothing went wrong, lists the files that it changed.
 ///
@@ -48,6 +51,20 @@ pub fn verdict_reasons(run: &Run) -> Vec<String> {
     }
     if run.isolation() == Some(Isolation::None) {
         lines.push("Note: workers ran with no sandbox".to_owned());
+    }
+    lines
+}
+
+/// Returns a few lines with a criterion's evidence, starting with any that keeps it from passing.
+///
+/// The lines are not escaped.
+pub fn evidence_lines(criterion: &CriterionResult) -> Vec<String> {
+    let mut findings: Vec<_> = criterion.evidence.iter().collect();
+    findings.sort_by_key(|finding| Reverse(finding.status));
+    let shown = findings.iter().take(MAX_EVIDENCE_LINES);
+    let mut lines: Vec<String> = shown.map(|finding| finding.text.clone()).collect();
+    if findings.len() > MAX_EVIDENCE_LINES {
+        lines.push("and more, which `--json` lists".to_owned());
     }
     lines
 }

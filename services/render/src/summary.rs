@@ -11,7 +11,7 @@ use ropewalk_topology::{
 use crate::escape::{escape_line, indented};
 use crate::failure_groups::failures_by_cause;
 use crate::next_steps::next_steps;
-use crate::reasons::{package_note, verdict_reasons};
+use crate::reasons::{evidence_lines, package_note, verdict_reasons};
 use crate::time::duration;
 use crate::view::RunView;
 
@@ -139,6 +139,7 @@ fn summary(
         dropped_line(run) + &headline(run, queue_state),
         package_table(run, !causes.is_empty()),
         causes,
+        criteria_table(run),
         reasons + &indented(failure_output),
         totals(run) + &chain_line(run),
         command_table(&next_steps(run, queue_state)),
@@ -245,6 +246,28 @@ fn package_table(run: &Run, has_causes: bool) -> String {
             .filter(|(_, status)| *status == PackageStatus::Passed)
             .count();
         _ = writeln!(table, "  {passed} of {} packages passed", all.len());
+    }
+    table
+}
+
+/// Lists each criterion with its status, and its evidence below it.
+fn criteria_table(run: &Run) -> String {
+    let mut table = String::new();
+    for criterion in run.criterion_results() {
+        let status = style(format!("{:<7}", criterion.status));
+        let status = match criterion.status {
+            Assessment::Pass => status.green(),
+            Assessment::Unknown => status.yellow(),
+            Assessment::Fail => status.red(),
+        };
+        let text = escape_line(&criterion.text);
+        _ = writeln!(table, "  {status}  {}: {text}", criterion.id);
+        for line in evidence_lines(&criterion) {
+            _ = writeln!(table, "           {}", style(escape_line(line)).dim());
+        }
+    }
+    if !table.is_empty() {
+        table.insert_str(0, "Criteria:\n");
     }
     table
 }

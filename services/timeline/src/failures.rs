@@ -2,7 +2,9 @@
 
 use std::collections::HashMap;
 
-use ropewalk_topology::{AgentOutcome, Assessment, Digest, Event, PackageId, Role, Run, Verdict};
+use ropewalk_topology::{
+    AgentOutcome, Assessment, Digest, Event, Judgement, PackageId, Role, Run, Verdict,
+};
 
 use crate::clock::Resumption;
 
@@ -119,7 +121,9 @@ impl FailureTracker {
             Event::RunHalted { output, .. } => fail(Subject::Run, *output),
             Event::RunInterrupted => fail(Subject::Supervisor, None),
             Event::RunCancelled => fail(Subject::Run, None),
-            Event::JudgeRuled { opinion } if !opinion.accepts => fail(Subject::Run, None),
+            Event::JudgeRuled(Judgement { opinion, .. }) if !opinion.accepts => {
+                fail(Subject::Run, None)
+            }
             Event::VerdictGiven(evaluation) if evaluation.verdict != Verdict::Verified => {
                 let output = evaluation
                     .gates
@@ -152,6 +156,13 @@ impl FailureTracker {
                 self.is_cancelled = true;
             }
             Event::PackagePassed if matches!(role, Role::Worker(_)) => recover(Subject::of(role)),
+            // The judge accepts a later tree than any that it has rejected.
+            Event::JudgeRuled(judgement) if judgement.opinion.accepts => {
+                recover(Subject::of(role));
+                if !self.is_cancelled {
+                    recover(Subject::Run);
+                }
+            }
             Event::PlanDrafted { .. } | Event::DirectiveGiven(_) | Event::JudgeRuled { .. } => {
                 recover(Subject::of(role));
             }

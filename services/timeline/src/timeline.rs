@@ -207,7 +207,7 @@ impl Timeline {
     }
 }
 
-/// Returns the packages that had passed and that the merge gate rejects with this event.
+/// Returns the packages that had passed and that this event sends back.
 fn packages_sent_back(event: &Event) -> Vec<&PackageId> {
     match event {
         Event::PackagesSentBack { blamed } => blamed.iter().map(|blame| &blame.package).collect(),

@@ -8,6 +8,9 @@
 //! A check's command lists the cases in which the check is red, with `;` between them. A case is a
 //! list of words that the tree contains, or lacks if the word starts with `!`. `@first` is true
 //! only the first time on each tree. `@127` and `@timeout` say how the check ends in that case.
+//!
+//! The judge's command has one `CASE => LINE` on each line. Its answer is the lines whose case is
+//! true of the tree, and an empty case is always true.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -115,6 +118,15 @@ pub fn run_agent(command: &str, attempt: u32, tree: &mut Tree) -> Exit {
         .filter_map(|edit| edit.split_once('='));
     tree.extend(edits.map(|(place, word)| (place.to_owned(), word.to_owned())));
     Exit::Code(script.split_whitespace().any(|word| word == "fail").into())
+}
+
+/// Returns the answer that a judge's script gives about a tree.
+pub fn run_judge(command: &str, tree: &Tree) -> String {
+    let rules = command.lines().filter_map(|rule| rule.split_once("=>"));
+    rules
+        .filter(|(case, _)| run_check(case, tree, true) != Exit::SUCCESS)
+        .map(|(_, line)| format!("{}\n", line.trim()))
+        .collect()
 }
 
 /// Evaluates a check's script. `is_first` says whether this is its first execution on the tree.

@@ -89,6 +89,24 @@ pub fn check(id: &str, red_if: &str) -> String {
     format!("[checks.{id}]\nrun = '{red_if}'\n")
 }
 
+/// Returns the top-level keys of a judge that rejects any tree with the word `rough`, and says
+/// `objection` about it.
+pub fn judge(objection: &str) -> String {
+    scripted_judge(&format!(
+        "rough => {objection}\nrough => VERDICT: reject\n!rough => VERDICT: accept"
+    ))
+}
+
+/// Returns the top-level keys of a judge. [`crate::fake_environment`] explains `script`.
+pub fn scripted_judge(script: &str) -> String {
+    format!("judge = 'j'\nagents.j.command = '''\n{script}\n'''\n")
+}
+
+/// Returns the TOML of a criterion.
+pub fn criterion(id: &str, checks: &[&str]) -> String {
+    format!("[[criteria]]\nid = '{id}'\ntext = 'It is {id}'\nchecks = {checks:?}\n")
+}
+
 /// Returns the TOML of the `fail-to-pass` check `new`, whose test the package `tests` writes.
 pub fn new_test(red_if: &str) -> String {
     check("new", red_if) + "expect = 'fail-to-pass'\nwritten_by = 'tests'\n"

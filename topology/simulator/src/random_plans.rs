@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 
-use crate::plans::{check, new_test, package_writing};
+use crate::plans::{check, criterion, judge, new_test, package_writing};
 
 /// The behaviour of one package, before it has a place in a plan.
 #[derive(Debug, Clone)]
@@ -22,6 +22,8 @@ fn specs() -> impl Strategy<Value = Vec<PackageSpec>> {
         &[
             "%=bad",
             "%=bad",
+            "%=rough",
+            "%=rough",
             "%=left",
             "%=right",
             "%=good fail",
@@ -46,13 +48,21 @@ fn specs() -> impl Strategy<Value = Vec<PackageSpec>> {
 }
 
 /// Generates plans with failing agents, culprits, conflicts and overlaps. Most of them have a
-/// test's writer and a fixer.
+/// test's writer and a fixer, and half of them have a judge, who rejects rough work.
 pub fn plans() -> impl Strategy<Value = String> {
     let pair = prop::option::weighted(0.7, (any::<[Index; 2]>(), any::<[bool; 2]>()));
-    (specs(), pair, 1..5, 1..4).prop_map(|(specs, pair, jobs, attempts)| {
+    let objections = [
+        "It is rough.",
+        "PACKAGES: p0, p1, tests",
+        "CRITERION green: fail",
+    ];
+    let objection = prop::option::of(select(objections.to_vec()));
+    (specs(), pair, objection, 1..5, 1..4).prop_map(|(specs, pair, objection, jobs, attempts)| {
         let mut ids: Vec<String> = (0..specs.len()).map(|index| format!("p{index}")).collect();
-        let mut plan = format!("[limits]\njobs = {jobs}\nattempts = {attempts}\n");
+        let mut plan = objection.map(judge).unwrap_or_default();
+        plan += &format!("[limits]\njobs = {jobs}\nattempts = {attempts}\n");
         plan += &check("suite", "bad; left right; test !fix");
+        plan += &criterion("green", &["suite"]);
         if let Some(([writer, fixer], _)) = pair {
             let writer = writer.index(ids.len());
             let fixer = (writer + 1 + fixer.index(ids.len() - 1)) % ids.len();

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::{EvaluationInput, EvaluatorObservations};
 use crate::{
     Allowlist, Assessment, ChangeKind, CheckId, CheckStatus, Evidence, Expect, FailureReason,
-    Finding, PackageStatus, PathChange, RepoPath, ReviewOpinion, StopReason, TestBaseline, text,
+    Finding, PackageStatus, PathChange, RepoPath, StopReason, TestBaseline, text,
 };
 
 impl Finding {
@@ -151,7 +151,11 @@ impl EvaluationInput {
 
     /// Assesses whether tests that passed at base are lost. This compares the reports themselves,
     /// and does not rely on the comparison that the evidence records.
-    fn lost_tests(&self, check: &CheckId, observations: &EvaluatorObservations) -> Option<Finding> {
+    pub(super) fn lost_tests(
+        &self,
+        check: &CheckId,
+        observations: &EvaluatorObservations,
+    ) -> Option<Finding> {
         // A red check has its own finding.
         let after = self
             .on_result(check)
@@ -221,12 +225,12 @@ impl EvaluationInput {
 
     pub(super) fn judge(&self) -> Vec<Finding> {
         vec![match self.judgement.as_ref() {
-            Some(ReviewOpinion { accepts: true, .. }) => {
+            Some(judgement) if judgement.opinion.accepts => {
                 Finding::new(Assessment::Pass, "the judge accepts the change".to_owned())
             }
-            Some(ReviewOpinion { reasons, .. }) => Finding::new(
+            Some(judgement) => Finding::new(
                 Assessment::Fail,
-                format!("the judge rejects the change: {reasons}"),
+                format!("the judge rejects the change: {}", judgement.objection()),
             ),
             None => Finding::new(Assessment::Unknown, "the judge gave no verdict".to_owned()),
         }]

@@ -8,8 +8,8 @@ use indexmap::IndexSet;
 use crate::evidence::CheckCache;
 use crate::merge::MergedResult;
 use crate::{
-    CheckId, Digest, Evidence, Expect, PackageStatus, PathChange, Plan, RepoPath, ReviewOpinion,
-    Run, Sample, Snapshot, StopReason, TreeId,
+    CheckId, Digest, Evidence, Expect, Judgement, PackageId, PackageStatus, PathChange, Plan,
+    RepoPath, Run, Sample, Snapshot, StopReason, TreeId,
 };
 
 /// The validated plan, the base, the result and the evidence. No field can hold a worker's words,
@@ -24,7 +24,9 @@ pub struct EvaluationInput {
     pub(super) evidence: CheckCache,
     pub(super) stop_reason: Option<StopReason>,
     /// `None` until the judge has given its opinion of the merged tree.
-    pub(super) judgement: Option<ReviewOpinion>,
+    pub(super) judgement: Option<Judgement>,
+    /// The last objection that the judge made to an earlier tree.
+    last_objection: Option<Arc<str>>,
     /// What the user has asked of the packages beyond the plan.
     user_requests: IndexSet<String>,
     environment: Digest,
@@ -58,11 +60,8 @@ impl Run {
                 .collect(),
             evidence: self.evidence.clone(),
             stop_reason: self.stop_reason().cloned(),
-            judgement: closing
-                .merged
-                .as_ref()
-                .and_then(|merged| self.judgements.get(&merged.result.tree))
-                .cloned(),
+            judgement: self.judgement().cloned(),
+            last_objection: self.objections.last().map(|last| last.text.clone()),
             user_requests: self
                 .passed()
                 .iter()
@@ -83,6 +82,27 @@ impl EvaluationInput {
     /// Returns the user's messages and feedback to the packages that have passed, each text once.
     pub(crate) fn user_requests(&self) -> impl Iterator<Item = &str> {
         self.user_requests.iter().map(String::as_str)
+    }
+
+    /// Returns the last objection that was sent back to packages.
+    pub(crate) fn last_objection(&self) -> Option<&str> {
+        self.last_objection.as_deref()
+    }
+
+    /// Returns each package that has passed, with the paths that it changed.
+    pub(crate) fn changes_by_package(&self) -> impl Iterator<Item = (&PackageId, &[PathChange])> {
+        let entries = self.plan.packages.keys().zip(&self.packages);
+        entries
+            .filter(|(_, entry)| entry.status == PackageStatus::Passed)
+            .map(|(id, entry)| (id, &entry.paths[..]))
+    }
+
+    /// Returns the input hashes of the hidden checks' evidence on the result.
+    pub(crate) fn hidden_evidence(&self) -> HashSet<Digest> {
+        let hidden = self.plan.checks.iter().filter(|(_, check)| check.hidden);
+        hidden
+            .filter_map(|(id, _)| Some(self.on_result(id)?.input_hash))
+            .collect()
     }
 
     /// Returns the commit that the run started from.

@@ -1,6 +1,7 @@
 //! The evaluator's rules, which assess the plan, the base, the result and the recorded evidence
-//! against a list of gates.
+//! at a series of gates.
 
+mod criteria;
 mod fail_to_pass;
 mod gates;
 mod input;
@@ -53,8 +54,8 @@ impl EvaluationInput {
         self.judgement.is_none()
             && evaluation
                 .gates
-                .last()
-                .is_some_and(|last| last.gate == EvaluatorGate::Judge)
+                .iter()
+                .any(|result| result.gate == EvaluatorGate::Judge)
     }
 
     /// Assesses every gate and reaches a verdict. A verified run also gets permission to
@@ -79,6 +80,16 @@ impl EvaluationInput {
         if all_pass && self.plan.judge().is_some() {
             gates.push(EvaluatorGateResult::new(EvaluatorGate::Judge, self.judge()));
         }
+        let criteria: Vec<_> = self
+            .plan
+            .criteria
+            .iter()
+            .map(|criterion| self.assess_criterion(criterion, observations))
+            .collect();
+        if !criteria.is_empty() {
+            let findings = criteria::summary(&criteria);
+            gates.push(EvaluatorGateResult::new(EvaluatorGate::Criteria, findings));
+        }
 
         let deciding = gates
             .iter()
@@ -96,6 +107,7 @@ impl EvaluationInput {
         let evaluation = Evaluation {
             verdict,
             gates,
+            criteria,
             proved: verified.is_some() && has_proof,
             tests_changed: gates::tests_changed(observations),
         };

@@ -19,9 +19,9 @@ use crate::merge::{MergedResult, PackageConflict, RejectedPackage};
 use crate::{
     AgentOutcome, Assessment, BundleId, CallEnded, CallStarted, CanaryAssignment, CaptureResult,
     Change, CheckId, CheckStatus, CommitId, Cost, Derivation, Digest, Evaluation, Evidence,
-    Failure, FailureReason, Host, Isolation, ManagerDirective, PackageId, Plan, RepoPath,
-    ReviewOpinion, SavedConversation, Snapshot, TranscriptEntry, TreeId, Trial, Usd, UserMessage,
-    Violation,
+    Failure, FailureReason, Host, Isolation, Judgement, ManagerDirective, PackageId, Plan,
+    RepoPath, ReviewOpinion, SavedConversation, Snapshot, TranscriptEntry, TreeId, Trial, Usd,
+    UserMessage, Violation,
 };
 
 /// The version of the stored format. Raise it when an older Ropewalk could not read the log.
@@ -303,10 +303,7 @@ pub enum Event {
     /// The reviewer gave its opinion of a package's change.
     ReviewGiven(ReviewOpinion),
     /// The judge gave its opinion of the merged work.
-    JudgeRuled {
-        /// Whether the judge accepts the work, and why.
-        opinion: ReviewOpinion,
-    },
+    JudgeRuled(Judgement),
 
     // Events of a planner or a worker, before its first prompt.
     /// Lessons from earlier runs were chosen for the session's prompts.
@@ -375,7 +372,8 @@ pub enum Event {
         #[serde(rename = "colour")]
         status: CheckStatus,
     },
-    /// Packages that had passed have to be retried, because of a check on the merged work.
+    /// Packages that had passed have to be retried, because of a check on the merged work. The lead
+    /// records this too, after the gate has closed, to send the judge's objection back.
     PackagesSentBack {
         /// Each package, with the reason.
         blamed: Vec<RejectedPackage>,
@@ -510,6 +508,7 @@ impl Event {
 
             Self::RunInterrupted
             | Self::PackagesReopened { .. }
+            | Self::PackagesSentBack { .. }
             | Self::RunHalted { .. }
             | Self::SupervisorPaused { .. }
             | Self::WorkerPanicked { .. }
@@ -548,7 +547,6 @@ impl Event {
             | Self::CheckFinished(_)
             | Self::CheckStopped { .. }
             | Self::BisectionStepped { .. }
-            | Self::PackagesSentBack { .. }
             | Self::ConflictOrdered { .. }
             | Self::GateClosed { .. } => Timing::BeforeGateCloses,
 

@@ -70,8 +70,8 @@ impl SettingsLayer {
             .collect()
     }
 
-    /// Overrides the plan's settings key by key. Protected paths only ever accumulate, and the
-    /// first `fixed_checks` checks cannot be redefined.
+    /// Overrides the plan's settings key by key. Protected paths and criteria only ever
+    /// accumulate, and the first `fixed_checks` checks cannot be redefined.
     pub(super) fn apply_to(
         &self,
         plan: &mut Plan,
@@ -87,6 +87,7 @@ impl SettingsLayer {
         if let Some(topology) = &file.topology {
             plan.topology = *topology.get_ref();
         }
+        self.add_criteria(plan)?;
         plan.protect
             .extend(source.paths::<Pattern, Vec<_>>(&file.protect)?);
         plan.forbid

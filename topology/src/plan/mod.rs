@@ -5,6 +5,7 @@ mod agents;
 mod allowlist;
 mod base_commit;
 mod checks;
+mod criteria;
 mod dependencies;
 mod directive;
 mod each;
@@ -38,6 +39,7 @@ pub use agent_settings::{ActionFormat, AgentSettings};
 pub(crate) use allowlist::RUNNER_SETTINGS;
 pub use allowlist::{Allowlist, Violation, WriteDenial};
 pub use base_commit::{BaseCommit, ContentFilter};
+pub use criteria::Criterion;
 pub use directive::ManagerDirective;
 pub(crate) use directive::{CallKind, MAX_ADDED_PACKAGES};
 pub use layers::SettingsLayer;
@@ -60,6 +62,9 @@ pub struct Plan {
     pub goal: String,
     /// What every worker must keep to.
     pub contract: String,
+    /// The statements that each need evidence about the final tree.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub criteria: Vec<Criterion>,
     /// How the packages become sessions and dependencies.
     pub topology: Topology,
     /// The agent for packages and roles that name none.
@@ -112,8 +117,8 @@ pub struct Plan {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum JudgeSetting {
-    /// The plan does not say. A drafted plan gets a judge if no check proves its change, and other
-    /// plans get none.
+    /// The plan does not say. A drafted plan gets a judge if no check proves its change, or if a
+    /// criterion has no check. Other plans get none.
     #[default]
     Unset,
     /// The plan turns the judge off.
@@ -426,6 +431,11 @@ impl Plan {
             }
         }
         let mut prose = vec![&mut self.goal, &mut self.contract];
+        prose.extend(
+            self.criteria
+                .iter_mut()
+                .map(|criterion| &mut criterion.text),
+        );
         let mut commands = Vec::new();
         let PromptSettings {
             worker,

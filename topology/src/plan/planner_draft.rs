@@ -11,8 +11,8 @@ use super::{
 };
 use crate::Grants;
 
-const DRAFT_KEYS: [&str; 6] = [
-    "goal", "contract", "protect", "forbid", "checks", "packages",
+const DRAFT_KEYS: [&str; 7] = [
+    "goal", "contract", "criteria", "protect", "forbid", "checks", "packages",
 ];
 
 /// Treats the TOML in an agent's answer as a settings file that can grant nothing.
@@ -74,12 +74,10 @@ impl Plan {
             ("contract".into(), plan.contract.clone().into()),
         ]);
         // Without a `fail-to-pass` check, only a judge can keep half-done work from being verified.
-        if plan.judge == JudgeSetting::Unset
-            && plan
-                .checks
-                .values()
-                .all(|check| check.expect != Expect::FailToPass)
-        {
+        let mut checks = plan.checks.values();
+        let needs_judge = checks.all(|check| check.expect != Expect::FailToPass)
+            || plan.criteria_for_judge().next().is_some();
+        if plan.judge == JudgeSetting::Unset && needs_judge {
             plan.judge = plan.planner().map_or(JudgeSetting::Unset, |planner| {
                 JudgeSetting::Agent(planner.to_owned())
             });
@@ -87,6 +85,7 @@ impl Plan {
                 table.insert("judge".into(), judge.into());
             }
         }
+        layer.refuse_criteria_without_evidence(&plan)?;
         let mut ordered = toml::Table::from_iter(table.remove_entry("goal"));
         ordered.extend(table);
         Ok((plan, ordered.to_string()))

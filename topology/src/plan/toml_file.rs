@@ -70,6 +70,8 @@ pub(super) struct File {
     pub agents: IndexMap<Text, AgentTable>,
     #[schemars(with = "IndexMap<String, CheckTable>")]
     pub checks: IndexMap<Text, CheckTable>,
+    /// Statements that each need evidence about the final tree before the run is verified.
+    pub criteria: Vec<CriterionTable>,
     pub packages: Vec<PackageTable>,
 }
 
@@ -242,6 +244,21 @@ pub(super) struct CheckTable {
     pub services: Vec<Text>,
     #[serde(default)]
     pub sandbox: SandboxTable,
+}
+
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct CriterionTable {
+    #[schemars(with = "String")]
+    pub id: Text,
+    /// What must be true of the result.
+    #[schemars(with = "String")]
+    pub text: Text,
+    /// The checks that show it. A package's id stands for that package's `check`. Without any, the
+    /// judge has to answer for the criterion.
+    #[serde(default)]
+    #[schemars(with = "Vec<String>")]
+    pub checks: Vec<Text>,
 }
 
 #[derive(Debug, Clone, Deserialize, JsonSchema)]

@@ -47,7 +47,20 @@ impl LayeredPlan {
 
     /// Creates a plan from the defaults and a goal alone. A planner will add the packages.
     pub fn for_goal(defaults: &[SettingsLayer], goal: &str) -> Result<Self, SettingsError> {
-        Self::of(goal, defaults, &[])
+        let draft = Self::of(goal, defaults, &[])?;
+        for layer in defaults {
+            layer.refuse_unknown_criterion_checks(&draft.plan)?;
+        }
+        Ok(draft)
+    }
+
+    /// Refuses a plan for a goal if no draft could be verified, because a criterion has no check
+    /// and the judge is turned off.
+    pub fn check_draftable(self) -> Result<Self, SettingsError> {
+        if self.plan.judge == JudgeSetting::Off {
+            self.refuse_criteria_without_evidence()?;
+        }
+        Ok(self)
     }
 
     fn of(
@@ -145,8 +158,14 @@ impl LayeredPlan {
         }
         if let Some(layer) = self.package_layer().cloned() {
             layer.expand_each(&mut self.plan, base)?;
+            self.refuse_criteria_without_evidence()?;
         }
         Ok(self.plan)
+    }
+
+    fn refuse_criteria_without_evidence(&self) -> Result<(), SettingsError> {
+        let mut layers = self.layers.iter();
+        layers.try_for_each(|layer| layer.refuse_criteria_without_evidence(&self.plan))
     }
 
     /// Returns the layer that the plan's packages come from, if it has any.
@@ -215,6 +234,7 @@ pub(super) fn add_packages(
     top.add_own_checks(plan)?;
     for layer in layers {
         layer.refuse_unknown_writers(plan)?;
+        layer.refuse_unknown_criterion_checks(plan)?;
     }
     let mut writers = plan
         .checks

@@ -15,6 +15,7 @@ impl Plan {
         let format = self.format.as_ref();
         warnings.extend(format.and_then(|run| pipe_warning("`format`", run)));
         warnings.extend(self.item_warnings());
+        warnings.extend(self.criteria_warnings());
         for (id, check) in self.distinct_checks() {
             warnings.extend(pipe_warning(&format!("check {id}"), &check.run));
             if check.expect != Expect::NoWorse {

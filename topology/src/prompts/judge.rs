@@ -1,8 +1,11 @@
 //! The judge's prompt. It is built from the evaluator's input, so it cannot contain a worker's
 //! words.
 
-use super::{compose, later_requests, quoted_diff};
+use super::{compose, criteria_section, later_requests, quoted_diff};
 use crate::{Evaluation, EvaluationInput, text};
+
+/// The list of packages is cut to this size. The judge can still name a package by its files.
+const MAX_LIST_BYTES: usize = 40_000;
 
 const RUBRIC: &str = "\
 Reject the change if any of these holds:
@@ -13,32 +16,87 @@ Reject the change if any of these holds:
 Style and taste are no reason to reject. Comments and messages in the diff are claims, not \
 evidence.";
 
-const ANSWER: &str = "\
-    Give your reasons briefly, naming the files. Then end with one line: `VERDICT: accept` or \
-    `VERDICT: reject`.";
+const REASONS: &str = "\
+    Give your reasons briefly, naming the files. If you reject the change, your reasons go to the \
+    workers who have to put it right, so say what has to change, and list only their packages on \
+    a line of the form `PACKAGES: first-id, second-id`.\n";
+
+const VERDICT: &str = "Then end with one line: `VERDICT: accept` or `VERDICT: reject`.";
 
 impl EvaluationInput {
-    /// Builds the judge's prompt from an evaluation in which every other gate passed, and the
+    /// Builds the judge's prompt from an evaluation in which every earlier gate passed, and the
     /// diff from the base to the result.
     pub fn judge_prompt(&self, evaluation: &Evaluation, diff: &[u8]) -> String {
-        let findings = evaluation.gates.iter().flat_map(|result| &result.findings);
-        let findings: Vec<&str> = findings
-            .filter(|finding| !finding.evidence.is_empty())
-            .map(|finding| &*finding.text)
-            .collect();
+        let plan = self.plan();
         compose(
             "You are the judge of a finished change, which has passed its checks. Decide whether \
              it does what was asked. You can read the resulting tree, and can change nothing.",
-            &self.plan().prompts.judge,
+            &plan.prompts.judge,
             &[
-                ("Goal", self.plan().goal.clone()),
-                ("Contract", self.plan().contract.clone()),
+                ("Goal", plan.goal.clone()),
+                ("Contract", plan.contract.clone()),
+                criteria_section(plan),
                 later_requests(self.user_requests()),
                 ("Rubric", RUBRIC.to_owned()),
-                ("Evidence", text::fenced("The checks", &findings.join("\n"))),
+                ("Evidence", self.evidence_section(evaluation)),
+                ("Packages", self.packages_section()),
+                ("Your last objection", self.objection_section()),
                 ("Change", quoted_diff(diff)),
-                ("Your answer", ANSWER.to_owned()),
+                ("Your answer", self.answer_section()),
             ],
         )
+    }
+
+    /// Hidden checks are left out, because the judge's words may be passed on to workers.
+    fn evidence_section(&self, evaluation: &Evaluation) -> String {
+        let hidden = self.hidden_evidence();
+        let findings = evaluation.gates.iter().flat_map(|result| &result.findings);
+        let findings: Vec<&str> = findings
+            .filter(|finding| !finding.evidence.is_empty())
+            .filter(|finding| !finding.evidence.iter().any(|hash| hidden.contains(hash)))
+            .map(|finding| &*finding.text)
+            .collect();
+        text::fenced("The checks", &findings.join("\n"))
+    }
+
+    fn packages_section(&self) -> String {
+        let lines: String = self
+            .changes_by_package()
+            .map(|(id, changes)| {
+                let paths = text::list(changes.iter().map(|changed| &changed.path), 20);
+                format!("{id}: {paths}\n")
+            })
+            .collect();
+        let label = "Each package's id, and the files that it changed";
+        text::fenced(label, &text::excerpt(&lines, MAX_LIST_BYTES))
+    }
+
+    fn objection_section(&self) -> String {
+        let Some(objection) = self.last_objection() else {
+            return String::new();
+        };
+        "You rejected an earlier form of this change, and the workers have changed it since. See \
+         for yourself whether they have put it right.\n"
+            .to_owned()
+            + &text::fenced("What you said", objection)
+    }
+
+    fn answer_section(&self) -> String {
+        let plan = self.plan();
+        let mut section = REASONS.to_owned();
+        if !plan.criteria.is_empty() {
+            section += "Answer for a criterion on a line of its own, of the form `CRITERION id: \
+                        STATUS - what you saw, and where`. STATUS is `pass`, `fail`, or `unknown` \
+                        if you cannot tell. Failing any criterion rejects the change.\n";
+        }
+        let due = plan.criteria_for_judge().map(|criterion| &criterion.id);
+        let due = text::list(due, usize::MAX);
+        if !due.is_empty() {
+            section += &format!(
+                "No check shows whether these criteria are met, so you must answer for each of \
+                 them: {due}.\n"
+            );
+        }
+        section + VERDICT
     }
 }

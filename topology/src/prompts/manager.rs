@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::compose;
+use super::{compose, criteria_section};
 use crate::plan::MAX_ADDED_PACKAGES;
 use crate::{Package, PackageStatus, Run, text};
 
@@ -79,6 +79,8 @@ impl Run {
             text::count(self.rounds_left() as usize, "turn"),
             self.limits().usd.saturating_sub(self.cost().usd),
         );
+        let objection = self.objections.last();
+        let objection = objection.map(|last| text::fenced("What the judge said", &last.text));
         compose(
             "You are the manager of a change. Workers do its packages, but only when you call \
              them; you get their results and decide what comes next. You can read the repository \
@@ -87,10 +89,12 @@ impl Run {
             &[
                 ("Goal", plan.goal.clone()),
                 ("Contract", plan.contract.clone()),
+                criteria_section(plan),
                 (
                     "Results so far",
                     text::fenced("One package a line", &results.join("\n")),
                 ),
+                ("The judge's last objection", objection.unwrap_or_default()),
                 ("Your answer", answer),
             ],
         )

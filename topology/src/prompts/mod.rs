@@ -16,7 +16,7 @@ pub use continuation::{Continuation, ConversationPlan};
 pub use planner::RepositoryMap;
 pub use worker::{ConflictDiffs, LastAttempt};
 
-use crate::text;
+use crate::{CheckId, Plan, text};
 
 const MAX_DIFF_BYTES: usize = 120_000;
 
@@ -34,6 +34,24 @@ fn compose(opening: &str, user_text: &Option<String>, sections: &[(&str, String)
         }
     }
     prompt
+}
+
+/// Builds the section that lists the plan's criteria. It does not name a hidden check.
+fn criteria_section(plan: &Plan) -> (&'static str, String) {
+    let mut section = String::new();
+    if !plan.criteria.is_empty() {
+        section += "The whole change is accepted only if each of these is shown to be true of \
+                    it. No later message changes them.\n";
+    }
+    for criterion in &plan.criteria {
+        let is_visible = |id: &&CheckId| plan.checks.get(*id).is_none_or(|check| !check.hidden);
+        _ = write!(section, "- {}: {}", criterion.id, criterion.text);
+        _ = match text::list(criterion.checks.iter().filter(is_visible), 20) {
+            checks if checks.is_empty() => writeln!(section),
+            checks => writeln!(section, " (checked by {checks})"),
+        };
+    }
+    ("Criteria", section)
 }
 
 /// Builds the section with what the user has asked for since the plan was written.

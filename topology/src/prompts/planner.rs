@@ -3,9 +3,9 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::compose;
+use super::{compose, criteria_section};
 use crate::lessons::{self, InjectedLesson};
-use crate::{Plan, RepoPath, text};
+use crate::{JudgeSetting, Plan, RepoPath, text};
 
 const MAX_MAP_LINES: usize = 400;
 const MAX_PAIRS: usize = 30;
@@ -25,8 +25,15 @@ the change.
 - If many files need the same change, and each can be changed alone, write one package with \
 `each`, as in the last example. It becomes one package for each matching file, or for each folder \
 if the pattern ends in /. Make `containing` match only files that still need the change.
+- Turn the goal into a few `criteria`: statements about the finished change that a reader can \
+confirm. The run succeeds only if each has evidence, so add none that the goal does not ask for, \
+and list in `checks` only checks that would fail if the statement were false. The criteria above, \
+if there are any, stay as they are.
 - The project's checks always run. You can add checks, and can grant nothing: there is no \
 network in a check.";
+
+const WITH_JUDGE: &str = "- A judge who reads the result decides each criterion that has no check.";
+const WITHOUT_JUDGE: &str = "- There is no judge, so every criterion needs a check.";
 
 const ANSWER: &str = r#"Answer with one TOML block, using only these keys:
 ```toml
@@ -36,6 +43,11 @@ contract = "What must hold when the work is done"
 run = "a shell command that runs the new test"
 expect = "fail-to-pass"
 written_by = "tests"
+
+[[criteria]]
+id = "short-name"
+text = "One thing that is true when the work is done"
+checks = ["new-behaviour"]
 
 [[packages]]
 id = "source"
@@ -141,6 +153,10 @@ impl Plan {
         let coupling = Some(map.coupling()).filter(|pairs| !pairs.is_empty());
         let coupling = coupling
             .map(|pairs| text::fenced("Files that changed together in recent commits", &pairs));
+        let judge_rule = match self.judge {
+            JudgeSetting::Off => WITHOUT_JUDGE,
+            JudgeSetting::Unset | JudgeSetting::Agent(_) => WITH_JUDGE,
+        };
         compose(
             "You are the planner of a change. Divide it into packages for workers, who will each \
              get a copy of this repository. You can read the repository, and can change nothing.",
@@ -148,6 +164,7 @@ impl Plan {
             &[
                 ("Goal", self.goal.clone()),
                 ("The project's contract", self.contract.clone()),
+                criteria_section(self),
                 ("The project's checks", checks),
                 ("Paths that may not change", self.protection().to_string()),
                 (
@@ -155,7 +172,7 @@ impl Plan {
                     text::fenced("Its files", &map.layout()) + &coupling.unwrap_or_default(),
                 ),
                 ("Lessons", lessons::quoted(lessons)),
-                ("Rules", RULES.to_owned()),
+                ("Rules", format!("{RULES}\n{judge_rule}")),
                 ("Your answer", ANSWER.to_owned()),
             ],
         )

@@ -1,6 +1,6 @@
 //! The reviewer's prompt.
 
-use super::{compose, later_requests, quoted_diff};
+use super::{compose, criteria_section, later_requests, quoted_diff};
 use crate::{PackageId, Run};
 
 const ANSWER: &str = "\
@@ -20,6 +20,7 @@ impl Run {
             &[
                 ("Goal", plan.goal.clone()),
                 ("Contract", plan.contract.clone()),
+                criteria_section(plan),
                 ("Its task", plan.packages[package].task.clone()),
                 later_requests(self.user_requests(package)),
                 ("Change", quoted_diff(diff)),

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::json;
 
-use super::compose;
+use super::{compose, criteria_section};
 use crate::plan::answer_as_file;
 use crate::{PackageId, Run, text};
 
@@ -41,6 +41,7 @@ impl Run {
             &plan.prompts.planner,
             &[
                 ("Goal", plan.goal.clone()),
+                criteria_section(plan),
                 ("The user's feedback", feedback.to_owned()),
                 ("Packages", text::fenced("One package a line", &packages)),
                 ("Your answer", answer.to_owned()),

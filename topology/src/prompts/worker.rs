@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use super::compose;
+use super::{compose, criteria_section};
 use crate::agent::ActionFormat;
 use crate::{
     AgentKind, Expect, FailureReason, HandoffState, PackageId, PromptPart, Role, Run, lessons, text,
@@ -79,6 +79,7 @@ impl Run {
                 "Contract",
                 unless_omitted(PromptPart::Contract, plan.contract.clone()),
             ),
+            criteria_section(plan),
             (TASK_TITLE, plan.packages[id].task.clone()),
             ("What you may change", self.allowlist_section(id)),
             (
@@ -94,6 +95,10 @@ impl Run {
             (ANSWERS_TITLE, self.answers_section(id)),
             self.earlier_messages_section(id),
             (MESSAGES_TITLE, self.messages_section(role, id)),
+            (
+                "The judge's objection",
+                unless_omitted(PromptPart::Feedback, self.objection_section(id)),
+            ),
             (
                 FEEDBACK_TITLE,
                 unless_omitted(PromptPart::Feedback, self.feedback_section(role, id, last)),
@@ -287,6 +292,18 @@ impl Run {
             _ = writeln!(section, "Message {number}: {}", message.text);
         }
         section
+    }
+
+    /// The objection has a section of its own, so that it outlasts an attempt that fails a check.
+    fn objection_section(&self, id: &PackageId) -> String {
+        let Some(objection) = self.objection_to(id) else {
+            return String::new();
+        };
+        "The joined work passed its checks, and then a judge rejected it. Put right the parts of \
+         the objection that concern your task and your files, and leave the rest to the other \
+         workers. If no part concerns you, keep your change as it was.\n"
+            .to_owned()
+            + &text::fenced("What the judge said", objection)
     }
 
     fn feedback_section(&self, role: &Role, id: &PackageId, last: &LastAttempt) -> String {

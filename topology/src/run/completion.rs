@@ -4,8 +4,8 @@ use super::Run;
 use super::error::{TransitionError, require};
 use crate::merge::MergedResult;
 use crate::{
-    Check, CheckId, CheckStatus, Digest, Evaluation, Evidence, Expect, ReviewOpinion, Sample,
-    Snapshot, Verdict,
+    Assessment, Check, CheckId, CheckStatus, Digest, Evaluation, Evidence, Expect, Judgement,
+    Sample, Snapshot, Verdict,
 };
 
 /// What has happened since the merge gate closed. The fields are filled in this order.
@@ -67,12 +67,15 @@ impl Run {
         };
         require(is_complete, TransitionError::WrongMerge)?;
         let epoch = self.epoch.ok_or(TransitionError::RunNotStarted)?;
+        // A criterion needs evidence about this very tree, so an earlier opinion cannot serve it.
         if let Some(merged) = merged.filter(|_| self.is_clean_rebase())
+            && self.plan().criteria_for_judge().next().is_none()
             && let Some(opinion) = self
                 .derivation()
                 .and_then(|earlier| earlier.judgement.clone())
         {
-            self.judgements.insert(merged.result.tree.clone(), opinion);
+            self.judgements
+                .insert(merged.result.tree.clone(), opinion.into());
         }
         self.closing = Some(Closing {
             merged: merged.cloned(),
@@ -84,7 +87,7 @@ impl Run {
         Ok(())
     }
 
-    pub(super) fn add_judgement(&mut self, opinion: &ReviewOpinion) -> Result<(), TransitionError> {
+    pub(super) fn add_judgement(&mut self, judgement: &Judgement) -> Result<(), TransitionError> {
         require(self.evaluation().is_none(), TransitionError::VerdictGiven)?;
         let merged = self.merged().ok_or(TransitionError::NothingToJudge)?;
         let tree = merged.result.tree.clone();
@@ -92,7 +95,7 @@ impl Run {
             !self.judgements.contains_key(&tree),
             TransitionError::NothingToJudge,
         )?;
-        self.judgements.insert(tree, opinion.clone());
+        self.judgements.insert(tree, judgement.clone());
         Ok(())
     }
 
@@ -161,6 +164,21 @@ impl Run {
     /// Returns whether the log has the evidence without which no run can have been verified. The
     /// evaluator demands more, but its gates may change and so are not applied to a stored log.
     fn supports_verification(&self) -> bool {
+        let plan = self.plan();
+        let judgement = self.judgement();
+        let is_accepted = judgement.is_some_and(|judgement| judgement.opinion.accepts);
+        let is_met = |criterion| {
+            let answer = judgement.and_then(|judgement| judgement.answer_for(criterion));
+            answer.is_some_and(|answer| answer.status == Assessment::Pass)
+        };
+        self.is_green()
+            && (is_accepted || plan.judge().is_none())
+            && plan.criteria_for_judge().all(is_met)
+    }
+
+    /// Returns whether every package has passed or is dropped, and every check is green on the
+    /// merged work.
+    pub(super) fn is_green(&self) -> bool {
         let Some(Closing {
             merged: Some(merged),
             environment,
@@ -182,14 +200,10 @@ impl Run {
                 && (ran_without_fix || check.expect != Expect::FailToPass)
                 && (ran_at_base || check.junit.is_none())
         };
-        let judgement = self.judgements.get(&merged.result.tree);
-        let is_accepted = judgement.is_some_and(|opinion| opinion.accepts);
         let checks = &self.plan().checks;
-        (is_accepted || self.plan().judge().is_none())
-            && self
-                .packages
-                .iter()
-                .all(|state| state.has_passed() || state.is_dropped())
+        self.packages
+            .iter()
+            .all(|state| state.has_passed() || state.is_dropped())
             && !checks.is_empty()
             && checks.iter().all(has_evidence)
     }

@@ -93,8 +93,7 @@ impl Run {
     /// that named no package is left out if this package has changed nothing for it.
     pub(crate) fn user_requests(&self, id: &PackageId) -> impl Iterator<Item = &str> {
         let state = self.package_state(id);
-        let has_changed = state.change.iter().any(|change| !change.paths.is_empty());
-        let skips_feedback = self.unaddressed_feedback().is_some() && !has_changed;
+        let skips_feedback = self.unaddressed_feedback().is_some() && !state.has_own_change();
         let messages = state.steering.messages.iter();
         let messages =
             messages.filter(move |message| !(skips_feedback && message.id == FEEDBACK_ID));
@@ -215,10 +214,7 @@ impl Run {
             packages: packages.collect(),
             dropped: self.dropped(),
             edges: self.graph.edges_added_by_run().collect(),
-            judgement: self
-                .merged()
-                .and_then(|merged| self.judgements.get(&merged.result.tree))
-                .cloned(),
+            judgement: self.judgement().map(|judgement| judgement.opinion.clone()),
             conversations: conversations.collect(),
         }
     }

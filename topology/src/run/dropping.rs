@@ -46,14 +46,20 @@ impl Run {
         }
     }
 
-    /// Returns the `optional` packages that have failed. A package that a revision names is not
-    /// optional in that revision, because the user has asked for its work.
+    /// Returns the `optional` packages that have failed.
     pub(super) fn failed_optional_packages(&self) -> Vec<PackageId> {
-        let named = self.revision().map(|revision| revision.request.packages());
-        let named = named.unwrap_or_default();
         let mut failed = self.failed_packages();
-        failed.retain(|id| self.plan().packages[id].optional && !named.contains(id));
+        failed.retain(|id| self.is_dropped_if_it_fails(id));
         failed
+    }
+
+    /// Returns whether a package is `optional` in this run. A package that a revision names is not,
+    /// because the user has asked for its work.
+    pub(super) fn is_dropped_if_it_fails(&self, id: &PackageId) -> bool {
+        let named = self.revision().map(|revision| revision.request.packages());
+        self.plan().packages[id].optional
+            && !named.unwrap_or_default().contains(id)
+            && self.check_droppable(id).is_ok()
     }
 
     /// Drops the packages, and every package that lists one of them in `needs`.

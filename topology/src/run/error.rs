@@ -155,6 +155,9 @@ pub enum TransitionError {
     /// The new plan lacks or changes a check of the old plan.
     #[error("it drops a check")]
     CheckDropped,
+    /// The new plan lacks or changes a criterion, or adds one after the packages were drafted.
+    #[error("it changes the plan's criteria")]
+    CriteriaChanged,
     /// The new plan changes the sandbox, the worktree settings, the agents or the limits.
     #[error("it changes the plan's permissions")]
     PermissionsChanged,
@@ -167,6 +170,9 @@ pub enum TransitionError {
     /// Nothing was merged, or the judge has already given an opinion on the tree.
     #[error("there is no merged tree that awaits the judge")]
     NothingToJudge,
+    /// Packages were sent back for an objection that the judge has not made.
+    #[error("the judge has not rejected the merged tree")]
+    NoObjection,
     /// The run is called verified without the evidence for it.
     #[error("the evidence does not support it")]
     UnsupportedVerdict,

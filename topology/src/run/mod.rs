@@ -12,6 +12,7 @@ mod evidence;
 mod host_grants;
 mod injected_lessons;
 mod lesson_proposals;
+mod objections;
 mod package_state;
 mod plan_changes;
 mod policy;
@@ -43,6 +44,7 @@ pub use steering::{Steering, SteeringError};
 
 use self::completion::Closing;
 use self::lesson_proposals::LessonTracker;
+use self::objections::Objection;
 use self::package_state::candidate_index;
 use self::plan_changes::ManagerState;
 use self::sample::OpenSample;
@@ -52,9 +54,8 @@ use crate::evidence::CheckCache;
 use crate::graph::Graph;
 use crate::lessons::LessonId;
 use crate::{
-    Allowlist, BundleId, CanaryAssignment, CanaryObservation, Cost, Digest, Isolation, Limits,
-    PackageId, Plan, ReviewOpinion, Role, RunId, SavedConversation, Snapshot, TreeId, Trial,
-    ValidatedRun,
+    Allowlist, BundleId, CanaryAssignment, CanaryObservation, Cost, Digest, Isolation, Judgement,
+    Limits, PackageId, Plan, Role, RunId, SavedConversation, Snapshot, TreeId, Trial, ValidatedRun,
 };
 
 /// The state of a run after some prefix of its log.
@@ -92,7 +93,9 @@ pub struct Run {
     /// Whether a revision's feedback has been given to packages.
     is_feedback_routed: bool,
     /// The judge's opinions by tree, so that resuming a run cannot get a rejection reconsidered.
-    pub(crate) judgements: HashMap<TreeId, ReviewOpinion>,
+    judgements: HashMap<TreeId, Judgement>,
+    /// The judge's objections that were sent back, oldest first.
+    pub(crate) objections: Vec<Objection>,
     pub(crate) closing: Option<Closing>,
     lesson_tracker: LessonTracker,
 }
@@ -146,6 +149,7 @@ impl Run {
             has_just_drafted: false,
             is_feedback_routed: false,
             judgements: HashMap::new(),
+            objections: Vec::new(),
             closing: None,
         })
     }
@@ -225,9 +229,13 @@ impl Run {
 
     /// Returns whether a package may pass without a change of its own. That is so if it was only
     /// offered a revision's feedback, or if a shared session changed its files while it worked on
-    /// an earlier package.
+    /// an earlier package. It is also so if the judge objects to a package whose work is all in an
+    /// earlier run, because the objection may turn out to concern another package.
     pub fn may_change_nothing(&self, id: &PackageId) -> bool {
-        if self.unaddressed_feedback().is_some() {
+        let is_objection_to_earlier_work = self.derivation().is_some()
+            && self.objection_to(id).is_some()
+            && !self.package_state(id).has_own_change();
+        if self.unaddressed_feedback().is_some() || is_objection_to_earlier_work {
             return true;
         }
         let plan = self.plan();

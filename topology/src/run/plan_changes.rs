@@ -123,7 +123,7 @@ impl Run {
     }
 
     /// Replaces the plan. A plan only ever gains packages, and never gains a grant or loses a
-    /// check.
+    /// check. Only a draft can add criteria.
     fn replace_plan(&mut self, plan: &Arc<Plan>) -> Result<(), TransitionError> {
         let old = self.plan();
         require(
@@ -138,6 +138,12 @@ impl Run {
                 .all(|(id, check)| plan.checks.get(id) == Some(check)),
             TransitionError::CheckDropped,
         )?;
+        let keeps_criteria = if self.awaits_draft() {
+            plan.criteria.starts_with(&old.criteria)
+        } else {
+            plan.criteria == old.criteria
+        };
+        require(keeps_criteria, TransitionError::CriteriaChanged)?;
         let permissions = |plan: &Plan| {
             (
                 plan.sandbox.clone(),

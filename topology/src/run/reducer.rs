@@ -229,6 +229,9 @@ impl Run {
             | Event::ReviewSettled { .. } => self.apply_package_event(role, event)?,
 
             Event::BisectionStepped { .. } => only(Role::MergeGate)?,
+            Event::PackagesSentBack { blamed } if *role == Role::Lead => {
+                self.send_objection_back(blamed)?;
+            }
             Event::PackagesSentBack { blamed } => {
                 only(Role::MergeGate)?;
                 self.apply_blame(blamed)?;
@@ -244,9 +247,9 @@ impl Run {
                 self.close_gate(merged.as_ref())?;
             }
 
-            Event::JudgeRuled { opinion } => {
+            Event::JudgeRuled(judgement) => {
                 only(Role::Judge)?;
-                self.add_judgement(opinion)?;
+                self.add_judgement(judgement)?;
             }
             Event::VerdictGiven(evaluation) => {
                 only(Role::Evaluator)?;
@@ -351,15 +354,20 @@ impl Run {
     }
 
     fn apply_blame(&mut self, blamed: &[RejectedPackage]) -> Result<(), TransitionError> {
+        require(self.closing.is_none(), TransitionError::GateClosed)?;
         self.require_no_worker_running()?;
+        self.require_passed(blamed)?;
+        self.track_interactions(blamed);
+        self.send_back(blamed);
+        Ok(())
+    }
+
+    pub(super) fn require_passed(&self, blamed: &[RejectedPackage]) -> Result<(), TransitionError> {
         self.require_known(blamed.iter().map(|blame| &blame.package))?;
         let all_passed = blamed
             .iter()
             .all(|blame| self.package_state(&blame.package).has_passed());
-        require(all_passed, TransitionError::PackageNotPassed)?;
-        self.track_interactions(blamed);
-        self.send_back(blamed);
-        Ok(())
+        require(all_passed, TransitionError::PackageNotPassed)
     }
 
     fn add_evidence(&mut self, role: &Role, evidence: &Evidence) -> Result<(), TransitionError> {

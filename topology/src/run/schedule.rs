@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::package_state::FREE_INTERRUPTIONS;
 use super::{Attempt, PackagePhase, PackageState, Run};
 use crate::attempt::failure_before_checks;
-
+use crate::merge::RejectedPackage;
 use crate::{
     AgentOutcome, CaptureResult, CheckId, CheckStatus, Digest, Event, Failure, FailureReason,
     HandoffState, PackageId, RepoPath, Role, Sample, Snapshot, WriteDenial,
@@ -22,6 +22,8 @@ pub enum LeadAction {
     Reopen(Vec<PackageId>),
     /// Record that the run goes on without these optional packages.
     Drop(Vec<PackageId>),
+    /// Record that the judge's objection goes back to these packages.
+    SendBack(Vec<RejectedPackage>),
     /// Give the manager a turn.
     Manage,
     /// Start a worker for this package.
@@ -83,7 +85,10 @@ impl Run {
             return vec![LeadAction::Reopen(reopened)];
         }
         if self.closing.is_some() {
-            return vec![LeadAction::Evaluate];
+            return match self.packages_rejected_by_judge() {
+                rejected if rejected.is_empty() => vec![LeadAction::Evaluate],
+                rejected => vec![LeadAction::SendBack(rejected)],
+            };
         }
         // Where checks have slots of their own, a worker that waits for its checks takes no job.
         let takes_job = |id: &&PackageId| {

@@ -143,7 +143,11 @@ impl Run {
             }
             (
                 PackagePhase::Waiting,
-                Some(FailureReason::CheckFailed | FailureReason::ProvesNothing),
+                Some(
+                    FailureReason::CheckFailed
+                    | FailureReason::ProvesNothing
+                    | FailureReason::JudgeRejected,
+                ),
             ) => SessionOutcome::FailedFix,
             (
                 PackagePhase::Waiting,

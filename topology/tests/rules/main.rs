@@ -3,12 +3,14 @@
 
 mod approvals;
 mod comparisons;
+mod criteria;
 mod culprit_search;
 mod each;
 mod gate;
 mod histories;
 mod junit;
 mod large_plans;
+mod objections;
 mod paths;
 mod retries;
 mod steering;

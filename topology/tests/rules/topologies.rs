@@ -7,14 +7,14 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::TestRunner;
 
-use ropewalk_simulator::fake_environment::run_check;
+use ropewalk_simulator::fake_environment::{holds, run_check};
 use ropewalk_simulator::model_calls::{CALL_COST, CALLS_PER_ATTEMPT};
 use ropewalk_simulator::plans::{check, package};
 use ropewalk_simulator::random_plans::plans;
 use ropewalk_simulator::seeded;
 use ropewalk_simulator::simulator::{Request, Simulator};
 use ropewalk_topology::{
-    AgentOutcome, Event, Exit, LimitsChange, PackageStatus, Role, Run, Usd, Verdict,
+    AgentOutcome, Assessment, Event, Exit, LimitsChange, PackageStatus, Role, Run, Usd, Verdict,
 };
 
 const TOPOLOGIES: [&str; 5] = ["dag", "single", "pipeline", "handoff", "manager"];
@@ -96,6 +96,30 @@ fn assert_verdict_is_correct(simulator: &Simulator) {
                 .all(|check| run_check(&check.run, tree, true) == Exit::SUCCESS)
         );
         assert!(!tree.contains_key("stray"));
+        assert!(run.plan().judge().is_none() || !holds(tree, "rough"));
+        assert_eq!(run.report().criteria[0].status, Assessment::Pass);
+    }
+}
+
+/// Asserts that the judge is asked only about green trees, and about each only once. Also asserts
+/// that an objection goes back only to packages that can act on it.
+fn assert_judge_keeps_to_its_rules(simulator: &Simulator) {
+    let mut judged = BTreeSet::new();
+    for (record, run) in simulator.log.iter().zip(&simulator.states) {
+        match &record.event {
+            Event::JudgeRuled(_) => {
+                let tree = simulator.objects.tree(&run.merged().unwrap().result.commit);
+                let mut checks = run.plan().checks.values();
+                assert!(checks.all(|check| run_check(&check.run, tree, true) == Exit::SUCCESS));
+                assert!(judged.insert(tree));
+            }
+            Event::PackagesSentBack { blamed } if record.role() == Role::Lead => {
+                assert!(!run.budget().is_spent());
+                let mut states = blamed.iter().map(|each| run.package_state(&each.package));
+                assert!(states.all(|state| state.attempts_used < run.limits().attempts));
+            }
+            _ => {}
+        }
     }
 }
 
@@ -151,6 +175,7 @@ fn every_kind_of_run_ends_with_a_correct_verdict_and_within_its_budget() {
         let simulator = scenario.run();
         assert_verdict_is_correct(&simulator);
         assert_keeps_to_the_budget(&simulator);
+        assert_judge_keeps_to_its_rules(&simulator);
         assert_nothing_is_relaunched_for_no_reason(&simulator);
 
         let run = simulator.run();
@@ -171,6 +196,12 @@ fn every_kind_of_run_ends_with_a_correct_verdict_and_within_its_budget() {
                         outcome: AgentOutcome::OutOfBudget,
                         ..
                     } => Some("a call is refused".to_owned()),
+                    Event::PackagesSentBack { .. }
+                        if record.role() == Role::Lead
+                            && run.verdict() == Some(Verdict::Verified) =>
+                    {
+                        Some("an objection is put right".to_owned())
+                    }
                     Event::RunCancelled => Some("a run is cancelled".to_owned()),
                     _ => None,
                 }),
@@ -188,6 +219,7 @@ fn every_kind_of_run_ends_with_a_correct_verdict_and_within_its_budget() {
         "a revision is adopted",
         "a call is refused",
         "a run is cancelled",
+        "an objection is put right",
     ];
     for expected in verdicts.chain(events.map(str::to_owned)) {
         assert!(

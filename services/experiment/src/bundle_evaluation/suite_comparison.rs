@@ -168,6 +168,10 @@ impl SuiteComparison<'_> {
         if !checks.is_empty() {
             doubts.push(format!("it changes or drops these checks: {checks}"));
         }
+        let criteria = text::list(self.weakened_criteria(), 10);
+        if !criteria.is_empty() {
+            doubts.push(format!("it changes or drops these criteria: {criteria}"));
+        }
         let patterns = text::list(self.unprotected_patterns(), 10);
         if !patterns.is_empty() {
             doubts.push(format!("it drops the protection of: {patterns}"));
@@ -200,6 +204,16 @@ impl SuiteComparison<'_> {
             }
         }
         weakened
+    }
+
+    /// Returns the baseline's criteria that the candidate lacks or defines differently.
+    fn weakened_criteria(&self) -> IndexSet<&str> {
+        let pairs = self.candidate_plans.iter().zip(&self.baseline_plans);
+        let weakened = pairs.flat_map(|(candidate, baseline)| {
+            let criteria = baseline.criteria.iter();
+            criteria.filter(|criterion| !candidate.criteria.contains(criterion))
+        });
+        weakened.map(|criterion| criterion.id.as_str()).collect()
     }
 
     /// Returns the path patterns that the baseline protects and the candidate does not.

@@ -65,6 +65,12 @@ impl PlanMatrix {
                     "arms {first_arm} and {arm} are judged by different checks"
                 ));
             }
+            let mut pairs = runs.values().zip(first_runs.values());
+            if pairs.any(|(run, first)| run.plan.criteria != first.plan.criteria) {
+                warnings.push(format!(
+                    "arms {first_arm} and {arm} are judged by different criteria"
+                ));
+            }
         }
         warnings
     }

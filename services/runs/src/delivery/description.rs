@@ -1,13 +1,17 @@
-//! Writes the description of a pull request in Markdown: the evidence, the packages and the cost.
+//! Writes the description of a pull request in Markdown: the criteria, the evidence, the packages
+//! and the cost.
 
 use std::collections::HashSet;
 
+use ropewalk_render::evidence_lines;
 use ropewalk_render::markdown::{code, section};
 use ropewalk_topology::{ChangeKind, Isolation, Report, text};
 
 /// Ends the part of the description that a revision or a rebase replaces.
 const END_MARKER: &str = "<!-- Ropewalk rewrites the text above this line, and keeps the rest. -->";
 const MAX_DROPPED_NAMED: usize = 40;
+/// The criteria get this share of the 65,536 characters that GitHub allows in a description.
+const MAX_CRITERIA_BYTES: usize = 20_000;
 
 /// Any text from a plan, an agent or a repository goes into a code span, where it cannot mention a
 /// user or close an issue. What people have added to the end of `earlier_description` is kept.
@@ -16,6 +20,7 @@ pub(super) fn render(report: &Report, earlier_description: &str) -> String {
     [
         dropped(report),
         introduction(report),
+        criteria(report),
         section("Evidence", evidence(report)),
         section("Tests", checks(report)),
         section("Existing tests that changed", changed_tests(report)),
@@ -49,6 +54,30 @@ fn introduction(report: &Report) -> String {
     let base = &report.base;
     let commit = report.commit.as_ref().unwrap_or(base);
     format!("{goal}\n\nRopewalk verified {commit} on {base}. {claim}\n")
+}
+
+/// Lists each criterion with its evidence. The criteria that do not fit are only counted.
+fn criteria(report: &Report) -> String {
+    if report.criteria.is_empty() {
+        return String::new();
+    }
+    let mut list = "\n### Criteria\n\n".to_owned();
+    for (index, criterion) in report.criteria.iter().enumerate() {
+        if list.len() > MAX_CRITERIA_BYTES {
+            let more = report.criteria.len() - index;
+            return list + &format!("- and {more} more, which `ropewalk show` lists\n");
+        }
+        let id = code(&criterion.id);
+        list += &format!(
+            "- **{}** {id}: {}\n",
+            criterion.status,
+            code(&criterion.text)
+        );
+        for line in evidence_lines(criterion) {
+            list += &format!("  - {}\n", code(line));
+        }
+    }
+    list
 }
 
 fn evidence(report: &Report) -> Vec<String> {

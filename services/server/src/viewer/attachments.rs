@@ -8,7 +8,7 @@ use ropewalk_topology::agent::{
     AgentEvent, ItemSource, ManifestItem, ModelReply, RequestPart, TextTransform,
 };
 use ropewalk_topology::{
-    Assessment, CaptureResult, CommitId, Digest, Event, EventRecord, Run, text,
+    Assessment, CaptureResult, CommitId, Digest, Event, EventRecord, Judgement, Run, text,
 };
 use serde::{Serialize, Serializer};
 
@@ -180,7 +180,7 @@ pub fn for_event(run: &Run, event: &Event) -> Vec<Attachment> {
         Event::HandedOver(handover) => {
             Vec::from_iter(handover.summary.as_deref().map(Attachment::claim))
         }
-        Event::ReviewGiven(opinion) | Event::JudgeRuled { opinion } => {
+        Event::ReviewGiven(opinion) | Event::JudgeRuled(Judgement { opinion, .. }) => {
             vec![Attachment::claim(&opinion.reasons)]
         }
         Event::PlanDrafted { .. } => artifact("Draft", AttachmentStyle::Claim),

@@ -4,7 +4,7 @@ use ropewalk_render::describe_event;
 use ropewalk_runs::StoredRun;
 use ropewalk_topology::agent::AgentEvent;
 use ropewalk_topology::{
-    AgentOutcome, CallOutcome, CheckStatus, Event, Evidence, Expect, Run, Verdict,
+    AgentOutcome, CallOutcome, CheckStatus, Event, Evidence, Expect, Judgement, Run, Verdict,
 };
 use serde::Serialize;
 
@@ -156,7 +156,9 @@ fn severity(run: &Run, event: &Event) -> Severity {
         | Event::ConsultationEnded {
             outcome: ending, ..
         } if *ending != AgentOutcome::Done => Severity::Warning,
-        Event::ReviewGiven(opinion) | Event::JudgeRuled { opinion } if !opinion.accepts => {
+        Event::ReviewGiven(opinion) | Event::JudgeRuled(Judgement { opinion, .. })
+            if !opinion.accepts =>
+        {
             Severity::Warning
         }
         Event::CallEnded(call) if call.outcome != CallOutcome::Answered => Severity::Warning,

@@ -2,6 +2,7 @@
 //! acts next, when the supervisor dies, when the user's requests arrive and what reviewers say.
 
 mod effects;
+mod judge;
 mod worker;
 
 use std::collections::{BTreeSet, HashSet, VecDeque};
@@ -146,7 +147,7 @@ impl Simulator {
             .collect()
     }
 
-    /// Returns the packages that the gate sent back.
+    /// Returns the packages that the gate or the judge sent back.
     pub fn blamed(&self) -> BTreeSet<&str> {
         let decisions = self.log.iter().filter_map(|record| match &record.event {
             Event::PackagesSentBack { blamed } => Some(blamed),
@@ -280,7 +281,11 @@ impl Simulator {
                     LeadAction::Work(id) => busy.push(id),
                     LeadAction::Manage => self.manage()?,
                     LeadAction::Gate => self.gate()?,
+                    LeadAction::Evaluate if self.awaits_judge() => self.judge()?,
                     LeadAction::Evaluate => return self.evaluate(),
+                    LeadAction::SendBack(blamed) => {
+                        self.record(Role::Lead, Event::PackagesSentBack { blamed })?
+                    }
                     LeadAction::Reopen(packages) => {
                         self.record(Role::Lead, Event::PackagesReopened { packages })?
                     }
