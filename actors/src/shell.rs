@@ -111,7 +111,7 @@ impl<'a> PackageShell<'a> {
         stop: &CancellationToken,
     ) -> Result<Exit, Error> {
         let plan = self.run.plan();
-        let agent = plan.agent_of(&plan.packages[self.package]);
+        let agent = self.run.agent_for(self.package);
         env.push(("ROPEWALK_PACKAGE".to_owned(), self.package.to_string()));
         let item = plan.packages[self.package].item.as_ref();
         env.extend(item.map(|item| Item::variable(&item.path)));

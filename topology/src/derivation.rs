@@ -88,6 +88,9 @@ pub struct InheritedWork {
     /// What the user has asked of the package beyond its task, oldest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub messages: Vec<String>,
+    /// The position of the package's agent in its list of agents. Further work starts there.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub agent_position: usize,
     /// In a rebase, a path at which the change does not apply to the new base.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub conflict: Option<RepoPath>,

@@ -67,12 +67,12 @@ pub use plan::{
     Topology, Violation, WriteDenial, plan_schema,
 };
 pub use prompts::{ConflictDiffs, LastAttempt};
-pub use report::{CandidatesReport, CheckReport, PackageReport, Report, TestCounts};
-pub use review::ReviewOpinion;
+pub use report::{AgentReport, CandidatesReport, CheckReport, PackageReport, Report, TestCounts};
+pub use review::{CandidateComparison, ReviewOpinion};
 pub use run::{
     Approval, ApprovalError, Attempt, CostEstimate, DerivationError, IllegalEvent, LeadAction,
-    LimitsChange, PackagePhase, PackageState, PackageStatus, Run, SampleError, SessionOutcome,
-    Steering, SteeringError, StopReason, TransitionError, WorkerAction,
+    LimitsChange, PackagePhase, PackageState, PackageStatus, ReviewProgress, Run, SampleError,
+    SessionOutcome, Steering, SteeringError, StopReason, TransitionError, WorkerAction,
 };
 pub use saved_conversation::SavedConversation;
 pub use trial::{ExperimentId, ResolvedBases, Trial, TrialSlot};

@@ -1,5 +1,6 @@
 //! The report of a run, which is what `--json` prints.
 
+use indexmap::IndexSet;
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde::Serialize;
@@ -7,9 +8,9 @@ use serde_json::{Map, Value};
 
 use crate::{
     Assessment, BundleId, CheckId, CheckStatus, CommitId, Cost, CriterionResult, EarlierRun,
-    EvaluatorGateResult, Evidence, FailureReason, Isolation, PackageId, PackageStatus, PathChange,
-    RepoPath, Role, Run, RunId, SessionId, SessionOutcome, StopReason, TestSummary, Topology,
-    Verdict, text,
+    EvaluatorGateResult, Evidence, FailureReason, Isolation, PackageId, PackageState,
+    PackageStatus, PathChange, RepoPath, Role, Run, RunId, SessionId, SessionOutcome, StopReason,
+    TestSummary, Topology, Verdict, text,
 };
 
 /// The state and the result of a run.
@@ -102,14 +103,33 @@ pub struct PackageReport {
     pub by_user: bool,
     /// The paths that the package wrote, or tried to write, without permission.
     pub violations: Vec<RepoPath>,
-    /// The cost of the worker, including its candidates, its reviewer and its reviser.
+    /// The cost of the worker, including its candidates, their comparison and the review.
     pub cost: Cost,
+    /// Each agent of the package's list of agents, in order. Left out unless there is such a list.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub agents: Vec<AgentReport>,
     /// Present if a candidate was chosen.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub candidates: Option<CandidatesReport>,
     /// After a review, whether a revision replaced the original.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub revised: Option<bool>,
+    /// How many revisions the reviews asked for, whether or not they were kept. Left out if 0.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub revisions: u32,
+}
+
+/// What one agent of a package's list of agents did.
+#[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
+pub struct AgentReport {
+    /// The agent's name in the plan.
+    pub name: String,
+    /// How many of the package's `attempts` were this agent's.
+    pub attempts: u32,
+    /// The cost of those attempts, including the agent's candidates and its revisions.
+    pub cost: Cost,
+    /// Whether the package has passed with this agent's change.
+    pub succeeded: bool,
 }
 
 /// What one check showed on the merged work.
@@ -153,6 +173,9 @@ pub struct CandidatesReport {
     pub any_passed: Assessment,
     /// The result of the chosen candidate.
     pub chosen_passed: Assessment,
+    /// Whether the judge chose among equally good candidates. Left out if it did not.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub by_judge: bool,
 }
 
 impl Report {
@@ -169,9 +192,13 @@ impl Report {
 }
 
 impl CandidatesReport {
-    fn new(chosen: u32, results: Vec<Assessment>) -> Self {
+    fn new(chosen: u32, results: Vec<Assessment>, state: &PackageState) -> Self {
         Self {
             chosen,
+            by_judge: state
+                .comparison
+                .iter()
+                .any(|it| it.preferred == Some(chosen)),
             any_passed: results.iter().copied().min().unwrap_or(Assessment::Unknown),
             chosen_passed: results
                 .get(chosen as usize - 1)
@@ -265,6 +292,25 @@ impl Run {
         }
     }
 
+    /// Returns what each agent of a package's list did. There is nothing unless it has a list.
+    pub fn agent_reports(&self, id: &PackageId) -> Vec<AgentReport> {
+        let Some(current) = self.listed_agent(id) else {
+            return Vec::new();
+        };
+        let state = self.package_state(id);
+        let report = |name: &str| {
+            let totals = state.agent_totals.iter().find(|it| it.name == name);
+            AgentReport {
+                name: name.to_owned(),
+                attempts: totals.map_or(0, |totals| totals.launches),
+                cost: totals.map_or(Cost::ZERO, |totals| totals.cost),
+                succeeded: name == current && state.has_passed() && !state.steering.is_user_change,
+            }
+        };
+        let names: IndexSet<&str> = self.plan().packages[id].agent_names().collect();
+        names.into_iter().map(report).collect()
+    }
+
     fn package_report(&self, id: &PackageId, status: PackageStatus) -> PackageReport {
         let state = self.package_state(id);
         let role = Role::Worker(id.clone());
@@ -288,8 +334,10 @@ impl Run {
             cost: self.cost_of(&role),
             candidates: state
                 .choice
-                .map(|chosen| CandidatesReport::new(chosen, self.candidate_results(id))),
+                .map(|chosen| CandidatesReport::new(chosen, self.candidate_results(id), state)),
+            agents: self.agent_reports(id),
             revised: state.revised,
+            revisions: state.revisions,
             session: self.session(role),
         }
     }

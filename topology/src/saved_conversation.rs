@@ -9,6 +9,10 @@ use crate::{Agent, Digest, Usd};
 pub struct SavedConversation {
     /// The [`Agent::conversation_format`] of the agent that had the conversation.
     pub format: Digest,
+    /// The agent's name, if its package has a list of agents. No other agent of the list continues
+    /// the conversation, even if it has the same format.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent: Option<String>,
     /// The program's own id for the session.
     pub id: String,
     /// The artifact with the program's session files, from which secrets have been removed.

@@ -87,6 +87,9 @@ pub enum Role {
     /// One of several competing attempts at a package, numbered from 1. It is a child of the
     /// package's worker.
     Candidate(PackageId, u32),
+    /// The judge's agent, when it compares a package's equally good candidates. It is a child of
+    /// the package's worker.
+    Comparer(PackageId),
     /// The agent that reviews a package's change. It is a child of the package's worker.
     Reviewer(PackageId),
     /// The agent that revises a package's change after a review. It is a child of the package's
@@ -104,9 +107,11 @@ impl Role {
     /// The package that this role works on, or `None` if the role is not tied to one package.
     pub fn package(&self) -> Option<&PackageId> {
         match self {
-            Self::Worker(id) | Self::Candidate(id, _) | Self::Reviewer(id) | Self::Reviser(id) => {
-                Some(id)
-            }
+            Self::Worker(id)
+            | Self::Candidate(id, _)
+            | Self::Comparer(id)
+            | Self::Reviewer(id)
+            | Self::Reviser(id) => Some(id),
             Self::Lead
             | Self::Planner
             | Self::Manager
@@ -127,6 +132,7 @@ impl fmt::Display for Role {
             Self::Manager => f.pad("manager"),
             Self::SharedWorker => f.pad("worker"),
             Self::Candidate(package, number) => f.pad(&format!("worker/{package}/{number}")),
+            Self::Comparer(package) => f.pad(&format!("worker/{package}/comparer")),
             Self::Reviewer(package) => f.pad(&format!("worker/{package}/reviewer")),
             Self::Reviser(package) => f.pad(&format!("worker/{package}/reviser")),
             Self::MergeGate => f.pad("gate"),
@@ -172,6 +178,7 @@ impl TryFrom<String> for SessionId {
             ["worker", package] => Role::Worker(package.into()),
             ["manager"] => Role::Manager,
             ["worker"] => Role::SharedWorker,
+            ["worker", package, "comparer"] => Role::Comparer(package.into()),
             ["worker", package, "reviewer"] => Role::Reviewer(package.into()),
             ["worker", package, "reviser"] => Role::Reviser(package.into()),
             ["worker", package, number] if let Ok(number) = number.parse() => {

@@ -1,6 +1,7 @@
 //! The agents that only read the repository and answer a question: the planner, the manager,
-//! reviewers and the judge. Any file that they write is discarded.
+//! reviewers, comparers and the judge. Any file that they write is discarded.
 
+mod comparer;
 mod instructions;
 mod judge;
 mod manager;
@@ -12,6 +13,7 @@ use ropewalk_topology::{
 };
 use ropewalk_worktrees::{ActiveInstant, Worktree};
 
+pub(crate) use self::comparer::compare_candidates;
 pub(crate) use self::judge::run_judge;
 pub(crate) use self::manager::run_manager;
 pub(crate) use self::planner::run_planner;

@@ -13,7 +13,7 @@ use ropewalk_worktrees::SetupCause;
 use crate::check_runner::CheckRunner;
 use crate::context::{Context, WorktreeOutcome};
 use crate::error::{Abort, Error};
-use crate::read_only_agents::{Answer, ReadOnlyAgent};
+use crate::read_only_agents::{Answer, ReadOnlyAgent, compare_candidates};
 
 /// The work on one package that is recorded under one role.
 #[derive(Clone)]
@@ -50,6 +50,9 @@ impl PackageSession {
                 WorkerAction::CollectEvidence { tree, checks } => {
                     self.unless_withdrawn(self.run_checks(&tree, &checks))
                         .await?
+                }
+                WorkerAction::Compare(shown) => {
+                    Box::pin(compare_candidates(&self.context, &self.package, shown)).await?
                 }
                 WorkerAction::Review => self.review_change().await?,
             }
@@ -202,7 +205,11 @@ impl PackageSession {
             Answer::Rejected(reason) => {
                 let text = format!("package {} was not reviewed: {reason}", self.package);
                 self.record(Event::NoticeGiven { text })?;
-                self.record(Event::ReviewSettled { adopted: false })
+                self.record(Event::ReviewSettled {
+                    adopted: false,
+                    continues: false,
+                    failure: None,
+                })
             }
         }
     }

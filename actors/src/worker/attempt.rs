@@ -54,7 +54,12 @@ impl PackageSession {
                 Role::Candidate(_, number) => {
                     format!("package-{position}-attempt-{round}-candidate-{number}-{launch}")
                 }
-                Role::Reviser(_) => format!("package-{position}-attempt-{round}-revision-{launch}"),
+                Role::Reviser(_) => match run.package_state(&self.package).revisions {
+                    1 => format!("package-{position}-attempt-{round}-revision-{launch}"),
+                    later => {
+                        format!("package-{position}-attempt-{round}-revision-{later}-{launch}")
+                    }
+                },
                 _ => format!("package-{position}-attempt-{launch}"),
             }
         })
@@ -98,6 +103,7 @@ impl PackageSession {
             start: attempt.start.clone(),
             worktree: attempt.worktree.clone(),
             messages,
+            agent: self.read(|run| run.listed_agent(&self.package).map(str::to_owned)),
             prompt: context.journal.add_artifact(sent_prompt.into_bytes()),
         };
 
@@ -284,14 +290,18 @@ impl PackageSession {
         Ok((self.context.redact(&prompt), conversation))
     }
 
-    /// A reviser is told about the review, and not about failures that the package has overcome.
+    /// A reviser is told about its own discarded revision, and not about failures that the package
+    /// has overcome.
     async fn last_failure_output(&self) -> Result<Option<String>, Error> {
-        if matches!(self.role, Role::Reviser(_)) {
-            return Ok(None);
-        }
-        let Some(digest) =
-            self.read(|run| run.package_state(&self.package).failure.as_ref()?.output)
-        else {
+        let digest = self.read(|run| {
+            let state = run.package_state(&self.package);
+            let failure = match self.role {
+                Role::Reviser(_) => &state.review_progress.discarded,
+                _ => &state.failure,
+            };
+            failure.as_ref()?.output
+        });
+        let Some(digest) = digest else {
             return Ok(None);
         };
         let output = self.context.journal.artifact(digest).await?;
@@ -302,7 +312,7 @@ impl PackageSession {
     pub fn agent_variables(&self) -> Vec<(String, String)> {
         let mut attempt = self.read(|run| run.package_state(&self.package).attempt_number());
         if matches!(self.role, Role::Reviser(_)) {
-            attempt += 1;
+            attempt += self.read(|run| run.package_state(&self.package).review_progress.round);
         }
         let candidate = match self.role {
             Role::Candidate(_, number) => number,
@@ -320,8 +330,7 @@ impl PackageSession {
     }
 
     fn agent(&self) -> Agent {
-        let plan = self.context.plan();
-        plan.agent_of(&plan.packages[&self.package])
+        self.read(|run| run.agent_for(&self.package))
     }
 
     fn writable_paths(&self) -> PathSet {

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use ropewalk_topology::lessons::{CommitFiles, InjectedLesson, Lesson, LessonId, LessonStatement};
-use ropewalk_topology::{AgentKind, PathSet, Plan, Role, Run, Secrets};
+use ropewalk_topology::{Agent, AgentKind, PathSet, Plan, Role, Run, Secrets};
 
 use crate::record::LessonRecord;
 
@@ -30,15 +30,17 @@ impl LessonSelector {
     /// it can be moved to a blocking thread.
     pub fn new(run: &Run, role: &Role) -> Self {
         let plan = run.plan();
-        let agent = match role.package() {
-            Some(package) => Some(plan.agent_of(&plan.packages[package])),
-            None => plan.planner().map(|name| plan.agents[name].clone()),
+        let agents: Vec<Agent> = match role.package() {
+            Some(package) => plan.agents_of(&plan.packages[package]).collect(),
+            None => Vec::from_iter(plan.planner().map(|name| plan.agents[name].clone())),
         };
-        let max_bytes = match agent.map(|agent| agent.driver) {
-            // The prompt is never compacted, so a model with a small context gets fewer lessons.
-            Some(AgentKind::BuiltIn(settings)) => MAX_TOTAL_BYTES.min(settings.result_bytes() / 2),
-            _ => MAX_TOTAL_BYTES,
-        };
+        // The prompt is never compacted, so a model with a small context gets fewer lessons. All
+        // agents of a list get the same lessons.
+        let limits = agents.iter().filter_map(|agent| match agent.driver {
+            AgentKind::BuiltIn(settings) => Some(settings.result_bytes() / 2),
+            _ => None,
+        });
+        let max_bytes = limits.fold(MAX_TOTAL_BYTES, usize::min);
         Self {
             plan: plan.clone(),
             bundle_lessons: run.memory().map(<[_]>::to_vec),

@@ -3,8 +3,8 @@
 use ropewalk_topology::agent::{AgentEvent, AgentSessionEnd};
 use ropewalk_topology::gate::PackageConflict;
 use ropewalk_topology::{
-    Assessment, CallEnded, CallOutcome, CaptureResult, CheckStatus, Event, EventRecord, Evidence,
-    Judgement, Run, TranscriptEntry, TreeId, text,
+    Assessment, CallEnded, CallOutcome, CandidateComparison, CaptureResult, CheckStatus, Event,
+    EventRecord, Evidence, Judgement, Run, TranscriptEntry, TreeId, text,
 };
 
 use crate::escape::escape_line;
@@ -173,7 +173,10 @@ pub fn describe_event(run: &Run, event: &Event) -> String {
         },
         Event::RunFinished => "finished".to_owned(),
 
-        Event::AttemptStarted { start, .. } => format!("attempt started on {start:.10}"),
+        Event::AttemptStarted { start, agent, .. } => match agent {
+            Some(agent) => format!("attempt started on {start:.10}, by {agent}"),
+            None => format!("attempt started on {start:.10}"),
+        },
         Event::UsageReported { cost, .. } | Event::CostReported { cost } => {
             format!(
                 "reported {cost} for {} tokens in and {} out",
@@ -217,8 +220,20 @@ pub fn describe_event(run: &Run, event: &Event) -> String {
             let unknown = count(Assessment::Unknown);
             format!("chose candidate {number}; {passed} passed, {failed} failed, {unknown} unknown")
         }
-        Event::ReviewSettled { adopted: true } => "the revision replaces the original".to_owned(),
-        Event::ReviewSettled { adopted: false } => "the original is kept".to_owned(),
+        Event::ReviewSettled {
+            failure: Some(failure),
+            ..
+        } => {
+            format!(
+                "the revision is discarded and made again: {}",
+                failure.detail
+            )
+        }
+        Event::ReviewSettled { adopted: true, .. } => {
+            "the revision replaces the original".to_owned()
+        }
+        Event::ReviewSettled { adopted: false, .. } => "the change is kept as it is".to_owned(),
+        Event::CandidatesCompared(comparison) => describe_comparison(comparison),
 
         Event::ConsultationStarted { commit, .. } => format!("reading {commit:.10}"),
         Event::ConsultationEnded {
@@ -434,6 +449,19 @@ fn tree_name(run: &Run, tree: &TreeId) -> String {
     } else {
         format!("tree {tree:.10}")
     }
+}
+
+fn describe_comparison(comparison: &CandidateComparison) -> String {
+    let reasons = text::first_line(&comparison.reasons, 200);
+    let Some(preferred) = comparison.preferred else {
+        return format!("prefers no candidate: {reasons}");
+    };
+    let labelled = CandidateComparison::labels().zip(&comparison.shown);
+    let labels = labelled.map(|(label, number)| format!("{label} is {number}"));
+    format!(
+        "prefers candidate {preferred} ({}): {reasons}",
+        text::list(labels, 10)
+    )
 }
 
 fn describe_capture(capture: &CaptureResult) -> String {

@@ -1,6 +1,7 @@
 //! Turns runs into text, JSON, Markdown and HTML for the command line and the server. Nothing here
 //! prints.
 
+mod agent_lists;
 mod escape;
 mod event_text;
 mod failure_groups;

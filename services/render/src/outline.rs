@@ -46,8 +46,8 @@ pub fn plan_outline(plan: &Plan, base: &Snapshot) -> String {
         };
         let indent = "   ".repeat(entry.depth.min(MAX_INDENT));
         let agent = match &package.agent {
-            Assignee::Named(name) => name,
-            Assignee::Command(_) => "command",
+            Assignee::Named(_) => Vec::from_iter(package.agent_names()).join(", then "),
+            Assignee::Command(_) => "command".to_owned(),
         };
         let id = style(id).bold();
         let task = escape_line(text::first_line(&package.task, 70));
@@ -124,6 +124,9 @@ fn package_details(package: &Package, needs: &[Dependency]) -> Vec<(&'static str
     details.push(("after", text::list(previous, 1)));
     if package.candidates > 1 {
         details.push(("candidates", package.candidates.to_string()));
+    }
+    if let Some(rounds) = package.review_rounds.filter(|_| package.reviewer.is_some()) {
+        details.push(("review rounds", rounds.to_string()));
     }
     details.extend([
         ("reviewer", package.reviewer.clone().unwrap_or_default()),

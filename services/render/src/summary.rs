@@ -8,6 +8,7 @@ use ropewalk_topology::{
     Assessment, Digest, PackageId, PackageStatus, Role, Run, StopReason, Verdict, text,
 };
 
+use crate::agent_lists::{agent_totals, package_agent_lines};
 use crate::escape::{escape_line, indented};
 use crate::failure_groups::failures_by_cause;
 use crate::next_steps::next_steps;
@@ -141,7 +142,7 @@ fn summary(
         causes,
         criteria_table(run),
         reasons + &indented(failure_output),
-        totals(run) + &chain_line(run),
+        agent_totals(run) + &totals(run) + &chain_line(run),
         command_table(&next_steps(run, queue_state)),
     ];
     sections.retain(|section| !section.is_empty());
@@ -239,6 +240,9 @@ fn package_table(run: &Run, has_causes: bool) -> String {
             table,
             "  {id:<width$}  {status} {attempts:<10} {cost:>8}  {note}"
         );
+        for line in package_agent_lines(run, id) {
+            _ = writeln!(table, "  {:<width$}  {line}", "");
+        }
     }
     if listed.len() < all.len() {
         let passed = all

@@ -163,6 +163,7 @@ impl Timeline {
             | Event::PlanDrafted { .. }
             | Event::DirectiveGiven(_)
             | Event::ReviewGiven(_)
+            | Event::CandidatesCompared(_)
             | Event::JudgeRuled { .. } => {
                 self.spans[latest?].decision_event = Some(position);
                 latest

@@ -217,10 +217,11 @@ impl Conversation {
     }
 
     /// Returns whether the turns so far would help the session's next attempt. A model that was
-    /// stuck starts afresh.
+    /// stuck starts afresh, and so does the next agent of a list.
     pub fn carries_over_to(&self, next: &SessionPrompt) -> bool {
         let last = &self.prompt;
         next.package.is_some()
+            && last.agent == next.agent
             && (&last.model, last.settings, last.package.is_some())
                 == (&next.model, next.settings, true)
             && !matches!(

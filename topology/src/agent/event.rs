@@ -104,6 +104,9 @@ pub struct SessionPrompt {
     pub task_id: Digest,
     /// The package whose allowlist applies, or `None` for a read-only session.
     pub package: Option<PackageId>,
+    /// The agent's name, if its package has a list of agents.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent: Option<String>,
     /// The name of the model that is called.
     pub model: String,
     /// The agent's limits and action format.

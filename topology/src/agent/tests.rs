@@ -24,6 +24,7 @@ fn path(file: u8) -> RepoPath {
 
 fn session_prompt(text: &str, package: Option<&str>, context_tokens: u32) -> SessionPrompt {
     SessionPrompt {
+        agent: None,
         lessons: Vec::new(),
         task_id: Digest::of(text),
         package: package.map(Into::into),

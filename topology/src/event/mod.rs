@@ -17,11 +17,11 @@ use crate::agent::AgentEvent;
 use crate::lessons::{InjectedLesson, LessonId};
 use crate::merge::{MergedResult, PackageConflict, RejectedPackage};
 use crate::{
-    AgentOutcome, Assessment, BundleId, CallEnded, CallStarted, CanaryAssignment, CaptureResult,
-    Change, CheckId, CheckStatus, CommitId, Cost, Derivation, Digest, Evaluation, Evidence,
-    Failure, FailureReason, Host, Isolation, Judgement, ManagerDirective, PackageId, Plan,
-    RepoPath, ReviewOpinion, SavedConversation, Snapshot, TranscriptEntry, TreeId, Trial, Usd,
-    UserMessage, Violation,
+    AgentOutcome, Assessment, BundleId, CallEnded, CallStarted, CanaryAssignment,
+    CandidateComparison, CaptureResult, Change, CheckId, CheckStatus, CommitId, Cost, Derivation,
+    Digest, Evaluation, Evidence, Failure, FailureReason, Host, Isolation, Judgement,
+    ManagerDirective, PackageId, Plan, RepoPath, ReviewOpinion, SavedConversation, Snapshot,
+    TranscriptEntry, TreeId, Trial, Usd, UserMessage, Violation,
 };
 
 /// The version of the stored format. Raise it when an older Ropewalk could not read the log.
@@ -202,6 +202,9 @@ pub enum Event {
         /// How many of the user's messages to the package are in the prompt.
         #[serde(default, skip_serializing_if = "crate::is_default")]
         messages: usize,
+        /// The agent's name, if the package has a list of agents.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        agent: Option<String>,
     },
     /// The built-in agent continues its conversation from an earlier run.
     ConversationInherited {
@@ -257,10 +260,17 @@ pub enum Event {
         /// Each candidate's result, in the order of their numbers.
         results: Vec<Assessment>,
     },
-    /// The review of the package's change ended.
+    /// A round of the review of the package's change ended.
     ReviewSettled {
         /// Whether the revision replaces the original.
         adopted: bool,
+        /// Whether another round follows. An adopted revision is then reviewed in its turn, and
+        /// a discarded revision is made again.
+        #[serde(default, skip_serializing_if = "crate::is_default")]
+        continues: bool,
+        /// Why the revision was discarded, if it is made again.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        failure: Option<Failure>,
     },
 
     // Events of a planner, a manager, a reviewer or a judge.
@@ -302,6 +312,8 @@ pub enum Event {
     DirectiveGiven(ManagerDirective),
     /// The reviewer gave its opinion of a package's change.
     ReviewGiven(ReviewOpinion),
+    /// The comparison of a package's equally good candidates ended.
+    CandidatesCompared(CandidateComparison),
     /// The judge gave its opinion of the merged work.
     JudgeRuled(Judgement),
 
@@ -467,6 +479,7 @@ impl Event {
             | Self::AnswerRefused { .. }
             | Self::DirectiveGiven(_)
             | Self::ReviewGiven(_)
+            | Self::CandidatesCompared(_)
             | Self::JudgeRuled { .. }
             | Self::LessonsInjected { .. }
             | Self::Transcript(_)
@@ -540,6 +553,7 @@ impl Event {
             | Self::PackagePassed
             | Self::HandedOver(_)
             | Self::CandidatesOpened
+            | Self::CandidatesCompared(_)
             | Self::CandidateChosen { .. }
             | Self::ReviewGiven(_)
             | Self::ReviewSettled { .. }

@@ -148,6 +148,7 @@ impl Plan {
             ("command", table.command.is_some()),
             ("candidates", table.candidates.is_some()),
             ("reviewer", table.reviewer.is_some()),
+            ("review_rounds", table.review_rounds.is_some()),
             ("each", table.each.is_some()),
             ("check", table.check.is_some()),
             ("optional", table.optional),
@@ -160,10 +161,10 @@ impl Plan {
             ));
         }
         let workers = self.workers();
-        match table
-            .agent
-            .as_ref()
-            .filter(|name| !workers.contains(name.get_ref().as_str()))
+        match source
+            .agent_names(table.agent.as_ref())?
+            .iter()
+            .find(|name| !workers.contains(name.get_ref().as_str()))
         {
             Some(name) => {
                 let cause = format!(

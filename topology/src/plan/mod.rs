@@ -1,5 +1,6 @@
 //! The plan, both as people write it and as it is stored in the log after validation.
 
+mod agent_list;
 mod agent_settings;
 mod agents;
 mod allowlist;
@@ -67,8 +68,11 @@ pub struct Plan {
     pub criteria: Vec<Criterion>,
     /// How the packages become sessions and dependencies.
     pub topology: Topology,
-    /// The agent for packages and roles that name none.
+    /// The agent for packages and roles that name none. Of a list, this is the first agent.
     pub agent: Option<String>,
+    /// The agents that follow `agent`, if the plan gives a list.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub fallback_agents: Vec<String>,
     /// The agent that drafts the packages, if the plan names one. [`Plan::planner`] applies the
     /// default.
     pub planner: Option<String>,
@@ -78,6 +82,9 @@ pub struct Plan {
     pub judge: JudgeSetting,
     /// The reviewer for packages that name none.
     pub reviewer: Option<String>,
+    /// The most rounds of review for packages that give no number.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub review_rounds: Option<u32>,
     /// The number of candidates for packages that give none.
     pub candidates: Option<u32>,
     /// Paths that exist at base, and that may not change.
@@ -164,12 +171,18 @@ pub struct Package {
     pub needs: Vec<PackageId>,
     /// The checks that this package and its dependents have to pass.
     pub checks: Vec<CheckId>,
-    /// Who does the work.
+    /// Who makes the first attempt.
     pub agent: Assignee,
+    /// The agents that take over in turn, one after each failed attempt. The last one stays.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub fallback_agents: Vec<String>,
     /// How many candidates compete in each attempt.
     pub candidates: u32,
     /// The agent that reviews the package's change, if any.
     pub reviewer: Option<String>,
+    /// The most rounds of review for one change, or `None` if only `limits.attempts` bounds them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub review_rounds: Option<u32>,
     /// Whether the run goes on without the package if it fails.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub optional: bool,
@@ -313,10 +326,18 @@ pub struct Overlap {
 }
 
 impl Plan {
-    /// Returns the definition of the agent that does a package's work.
-    pub fn agent_of(&self, package: &Package) -> Agent {
+    /// Returns the definition of each agent that may do a package's work, in the order in which
+    /// they are tried. A run's `agent_for` says which of them works now.
+    pub fn agents_of(&self, package: &Package) -> impl Iterator<Item = Agent> {
+        (0..=package.fallback_agents.len()).map(|failures| self.agent_after(package, failures))
+    }
+
+    /// Returns the definition of the agent that works after `failures` failed attempts.
+    pub(crate) fn agent_after(&self, package: &Package, failures: usize) -> Agent {
         match &package.agent {
-            Assignee::Named(name) => self.agents[name].clone(),
+            Assignee::Named(first) => {
+                self.agents[package.listed_agent(failures).unwrap_or(first)].clone()
+            }
             Assignee::Command(command) => {
                 let driver = AgentKind::Command(command.clone());
                 Agent {
@@ -340,17 +361,12 @@ impl Plan {
             .flatten()
             .collect();
         if self.packages.is_empty() {
-            used.extend(
-                [self.planner(), self.agent.as_deref()]
-                    .into_iter()
-                    .flatten(),
-            );
+            used.extend(self.planner());
+            used.extend(self.default_agents());
         }
         for package in self.packages.values() {
             used.extend(package.reviewer.as_deref());
-            if let Assignee::Named(name) = &package.agent {
-                used.insert(name);
-            }
+            used.extend(package.agent_names());
         }
         self.agents
             .iter()
@@ -359,14 +375,14 @@ impl Plan {
 
     /// Returns the name of the agent that would draft the packages.
     pub fn planner(&self) -> Option<&str> {
-        self.planner.as_deref().or(self.agent.as_deref())
+        self.planner.as_deref().or(self.default_read_only_agent())
     }
 
     /// Returns the name of the manager, or `None` if the topology has no manager.
     pub fn manager(&self) -> Option<&str> {
         self.manager
             .as_deref()
-            .or(self.agent.as_deref())
+            .or(self.default_read_only_agent())
             .filter(|_| self.topology.rules().has_manager)
     }
 

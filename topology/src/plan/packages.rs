@@ -13,6 +13,7 @@ use crate::graph::Graph;
 use crate::{CheckId, PackageId, text};
 
 const MAX_CANDIDATES: i64 = 64;
+const MAX_REVIEW_ROUNDS: i64 = 64;
 const MAX_MESSAGE_BYTES: usize = 10_000;
 const MAX_PACKAGES: usize = 20_000;
 
@@ -85,16 +86,23 @@ impl SettingsLayer {
         if writes.is_empty() && table.shares.is_empty() {
             return refuse("may write nothing", "list its files or folders in `writes`");
         }
-        let agent = match (&table.agent, &table.command, &plan.agent) {
+        let names = source.agent_names(table.agent.as_ref())?;
+        let (agent, fallback_agents) = match (names.split_first(), &table.command, &plan.agent) {
             (Some(_), Some(_), _) => {
                 return refuse("has both an agent and a command", "keep one of them");
             }
-            (Some(name), None, _) if !plan.agents.contains_key(name.get_ref()) => {
-                return unknown("names the agent", name, agent_names());
+            (Some((first, others)), None, _) => {
+                let is_unknown = |name: &&Text| !plan.agents.contains_key(name.get_ref());
+                if let Some(name) = names.iter().find(is_unknown) {
+                    return unknown("names the agent", name, agent_names());
+                }
+                let others = others.iter().map(|name| name.get_ref().clone());
+                (Assignee::Named(first.get_ref().clone()), others.collect())
             }
-            (Some(name), None, _) => Assignee::Named(name.get_ref().clone()),
-            (None, Some(command), _) => Assignee::Command(source.command(command)?),
-            (None, None, Some(name)) => Assignee::Named(name.clone()),
+            (None, Some(command), _) => (Assignee::Command(source.command(command)?), Vec::new()),
+            (None, None, Some(name)) => {
+                (Assignee::Named(name.clone()), plan.fallback_agents.clone())
+            }
             (None, None, None) => {
                 return refuse(
                     "has no agent",
@@ -114,7 +122,13 @@ impl SettingsLayer {
             .as_ref()
             .map(|count| source.candidates(count))
             .transpose()?;
+        let review_rounds = table
+            .review_rounds
+            .as_ref()
+            .map(|count| source.review_rounds(count))
+            .transpose()?;
         let package = Package {
+            review_rounds: review_rounds.or(plan.review_rounds),
             candidates: candidates.or(plan.candidates).unwrap_or(1),
             reviewer: table
                 .reviewer
@@ -137,6 +151,7 @@ impl SettingsLayer {
                 .map(|check| check.get_ref().as_str().into())
                 .collect(),
             agent,
+            fallback_agents,
             optional: table.optional,
             message: table
                 .message
@@ -145,7 +160,11 @@ impl SettingsLayer {
                 .transpose()?,
             item: None,
         };
-        if package.task.trim().is_empty() && plan.agent_of(&package).is_model_driven() {
+        let needs_task = || {
+            plan.agents_of(&package)
+                .any(|agent| agent.is_model_driven())
+        };
+        if package.task.trim().is_empty() && needs_task() {
             return refuse("has no task", "say in `task` what its agent should do");
         }
         Ok(package)
@@ -221,6 +240,17 @@ impl SettingsFile {
         };
         let fix = "write a subject line, and optionally an empty line and a body";
         Err(self.refuse(typed.span(), format!("the commit message {problem}"), fix))
+    }
+
+    pub(super) fn review_rounds(&self, count: &Spanned<i64>) -> Result<u32, SettingsError> {
+        match *count.get_ref() {
+            count @ 1..=MAX_REVIEW_ROUNDS => Ok(count as u32),
+            _ => Err(self.refuse(
+                count.span(),
+                "`review_rounds` is out of range",
+                "use 1 to 64",
+            )),
+        }
     }
 
     pub(super) fn candidates(&self, count: &Spanned<i64>) -> Result<u32, SettingsError> {

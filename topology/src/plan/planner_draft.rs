@@ -7,7 +7,7 @@ use super::layers::SettingsLayer;
 use super::toml_file::{PackageTable, Text, parse};
 use super::validation::add_packages;
 use super::{
-    Assignee, BaseCommit, Expect, JudgeSetting, Plan, SettingsError, SettingsFile, SettingsOrigin,
+    BaseCommit, Expect, JudgeSetting, Package, Plan, SettingsError, SettingsFile, SettingsOrigin,
 };
 use crate::Grants;
 
@@ -94,28 +94,23 @@ impl Plan {
     /// Returns the agents that the user has assigned to packages. Any other agent may have grants
     /// that no worker has.
     pub(crate) fn workers(&self) -> IndexSet<&str> {
-        let named = self
-            .packages
-            .values()
-            .filter_map(|package| match &package.agent {
-                Assignee::Named(name) => Some(name.as_str()),
-                Assignee::Command(_) => None,
-            });
-        self.agent.as_deref().into_iter().chain(named).collect()
+        let named = self.packages.values().flat_map(Package::agent_names);
+        self.default_agents().chain(named).collect()
     }
 
-    /// Refuses a drafted package that sets `candidates`, or that chooses an agent with grants which
-    /// the default agent lacks.
+    /// Refuses a drafted package that sets `candidates` or `review_rounds`, or that chooses an
+    /// agent with grants of its own, other than a default agent.
     fn check_drafted_assignment(
         &self,
         source: &SettingsFile,
         table: &PackageTable,
     ) -> Result<(), SettingsError> {
         let has_grants = |name: &&Text| {
-            let agent = self
-                .agents
-                .get(name.get_ref())
-                .filter(|_| self.agent.as_ref() != Some(name.get_ref()));
+            let agent = self.agents.get(name.get_ref()).filter(|_| {
+                !self
+                    .default_agents()
+                    .any(|default| default == name.get_ref())
+            });
             agent.is_some_and(|agent| {
                 agent.login.is_some()
                     || agent.hooks
@@ -123,16 +118,22 @@ impl Plan {
                     || agent.sandbox != Grants::default()
             })
         };
-        if let Some(name) = table.agent.iter().chain(&table.reviewer).find(has_grants) {
+        let agents = source.agent_names(table.agent.as_ref())?;
+        if let Some(name) = agents.iter().chain(&table.reviewer).find(has_grants) {
             let cause = format!(
                 "the agent {:?} has grants of its own, which a drafted plan cannot give",
                 name.get_ref()
             );
             return Err(source.refuse(name.span(), cause, "remove it"));
         }
-        if let Some(count) = &table.candidates {
-            let cause = "a drafted plan cannot set `candidates`";
-            return Err(source.refuse(count.span(), cause, "remove it"));
+        for (key, count) in [
+            ("candidates", &table.candidates),
+            ("review_rounds", &table.review_rounds),
+        ] {
+            if let Some(count) = count {
+                let cause = format!("a drafted plan cannot set `{key}`");
+                return Err(source.refuse(count.span(), cause, "remove it"));
+            }
         }
         Ok(())
     }

@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::Spanned;
 
+use super::agent_list::AgentKey;
 use super::services::ServiceTable;
 use super::{ActionFormat, Expect, PromptSettings, SettingsError, SettingsFile, Topology};
 use crate::{AgentPreset, Provider};
@@ -27,9 +28,10 @@ pub(super) struct File {
     /// HEAD.
     #[schemars(with = "Option<String>")]
     pub base: Option<Text>,
-    /// The agent for packages and roles that name none.
-    #[schemars(with = "Option<String>")]
-    pub agent: Option<Text>,
+    /// The agent for packages and roles that name none. With a list, each failed attempt moves a
+    /// package to the next agent, and other roles get the last agent.
+    #[schemars(with = "Option<AgentKey>")]
+    pub agent: Option<Spanned<AgentKey>>,
     /// The agent that drafts a plan from a goal.
     #[schemars(with = "Option<String>")]
     pub planner: Option<Text>,
@@ -42,6 +44,9 @@ pub(super) struct File {
     /// The agent that reviews each package's change.
     #[schemars(with = "Option<String>")]
     pub reviewer: Option<Text>,
+    /// The most rounds of review for one change. Default: as many as `limits.attempts` allows.
+    #[schemars(with = "Option<i64>")]
+    pub review_rounds: Option<Spanned<i64>>,
     /// How many attempts at each package compete.
     #[schemars(with = "Option<i64>")]
     pub candidates: Option<Spanned<i64>>,
@@ -293,8 +298,9 @@ pub(super) struct PackageTable {
     #[serde(default)]
     #[schemars(with = "Vec<String>")]
     pub checks: Vec<Text>,
-    #[schemars(with = "Option<String>")]
-    pub agent: Option<Text>,
+    /// The package's agent, or a list in which each failed attempt moves to the next agent.
+    #[schemars(with = "Option<AgentKey>")]
+    pub agent: Option<Spanned<AgentKey>>,
     /// Short for an agent with only a command.
     #[schemars(with = "Option<String>")]
     pub command: Option<Text>,
@@ -302,6 +308,9 @@ pub(super) struct PackageTable {
     pub candidates: Option<Spanned<i64>>,
     #[schemars(with = "Option<String>")]
     pub reviewer: Option<Text>,
+    /// The most rounds of review for one change. Default: as many as `limits.attempts` allows.
+    #[schemars(with = "Option<i64>")]
+    pub review_rounds: Option<Spanned<i64>>,
     /// The commit message for the package's change. Default: the one that the agent proposes.
     #[schemars(with = "Option<String>")]
     pub message: Option<Text>,

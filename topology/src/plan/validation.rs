@@ -85,11 +85,17 @@ impl LayeredPlan {
             layers: [defaults, upper].concat(),
             plan,
         };
-        draft.plan.agent = draft.agent_named(|file| file.agent.as_ref())?;
+        let mut agents = draft.default_agents()?.into_iter();
+        draft.plan.agent = agents.next();
+        draft.plan.fallback_agents = agents.collect();
         draft.plan.planner = draft.agent_named(|file| file.planner.as_ref())?;
         draft.plan.manager = draft.agent_named(|file| file.manager.as_ref())?;
         draft.plan.judge = draft.judge()?;
         draft.plan.reviewer = draft.agent_named(|file| file.reviewer.as_ref())?;
+        let review_rounds = draft.topmost(|file| file.review_rounds.as_ref());
+        draft.plan.review_rounds = review_rounds
+            .map(|(source, count)| source.review_rounds(count))
+            .transpose()?;
         let candidates = draft.topmost(|file| file.candidates.as_ref());
         draft.plan.candidates = candidates
             .map(|(source, count)| source.candidates(count))
@@ -116,6 +122,7 @@ impl LayeredPlan {
         }
         let package = &mut self.plan.packages[0];
         package.agent = Assignee::Command(command);
+        package.fallback_agents.clear();
         package.candidates = 1;
         package.reviewer = None;
         self.plan.topology = Topology::Dag;
@@ -185,6 +192,17 @@ impl LayeredPlan {
             .find_map(|layer| Some((&layer.source, key(&layer.file)?)))
     }
 
+    fn default_agents(&self) -> Result<Vec<String>, SettingsError> {
+        let Some((source, key)) = self.topmost(|file| file.agent.as_ref()) else {
+            return Ok(Vec::new());
+        };
+        let names = source.agent_names(Some(key))?;
+        names
+            .iter()
+            .map(|name| self.defined(source, name))
+            .collect()
+    }
+
     fn agent_named(
         &self,
         key: fn(&File) -> Option<&Text>,
@@ -198,9 +216,9 @@ impl LayeredPlan {
         let Some((source, key)) = self.topmost(|file| file.judge.as_ref()) else {
             return Ok(JudgeSetting::Unset);
         };
-        match (key.get_ref(), &self.plan.agent) {
+        match (key.get_ref(), self.plan.default_read_only_agent()) {
             (JudgeKey::Switch(false), _) => Ok(JudgeSetting::Off),
-            (JudgeKey::Switch(true), Some(name)) => Ok(JudgeSetting::Agent(name.clone())),
+            (JudgeKey::Switch(true), Some(name)) => Ok(JudgeSetting::Agent(name.to_owned())),
             (JudgeKey::Switch(true), None) => {
                 Err(source.refuse(key.span(), "no agent is there to judge", "name one here"))
             }

@@ -1,10 +1,12 @@
-//! Warns about commands that are valid, but that may not do what their author expects.
+//! Warns about commands and settings that are valid, but that may not do what their author expects.
+
+use std::cmp::Reverse;
 
 use super::{Assignee, Expect, Plan};
 use crate::shell::{self, Command};
 
 impl Plan {
-    /// Returns a short warning for each doubtful command in setup and in the checks.
+    /// Returns a short warning for each doubtful command or setting.
     pub fn warnings(&self) -> Vec<String> {
         let mut warnings = Vec::from_iter(
             self.worktree
@@ -16,6 +18,7 @@ impl Plan {
         warnings.extend(format.and_then(|run| pipe_warning("`format`", run)));
         warnings.extend(self.item_warnings());
         warnings.extend(self.criteria_warnings());
+        warnings.extend(self.attempt_warnings());
         for (id, check) in self.distinct_checks() {
             warnings.extend(pipe_warning(&format!("check {id}"), &check.run));
             if check.expect != Expect::NoWorse {
@@ -35,6 +38,40 @@ impl Plan {
                      every test"
                 ));
             }
+        }
+        warnings
+    }
+
+    /// Warns if `limits.attempts` is too low for a list of agents or for the rounds of a review.
+    fn attempt_warnings(&self) -> Vec<String> {
+        let attempts = self.limits.attempts as usize;
+        let mut warnings = Vec::new();
+        let longest_list = self
+            .packages
+            .iter()
+            .min_by_key(|(_, package)| Reverse(package.fallback_agents.len()));
+        if let Some((id, package)) = longest_list
+            && let Some(name) = package.agent_names().nth(attempts)
+        {
+            warnings.push(format!(
+                "package {id} never gets to the agent {name}, because `limits.attempts` is \
+                 {attempts}. Raise it to {}",
+                package.agent_names().count()
+            ));
+        }
+        let reviewed = self.packages.iter().filter(|(_, it)| it.reviewer.is_some());
+        let most_rounds = reviewed
+            .filter_map(|(id, package)| Some((id, package.review_rounds? as usize)))
+            .min_by_key(|(_, rounds)| Reverse(*rounds));
+        if let Some((id, rounds)) = most_rounds
+            && rounds > 1
+            && rounds >= attempts
+        {
+            warnings.push(format!(
+                "package {id} cannot have {rounds} rounds of review, because `limits.attempts` is \
+                 {attempts}. Raise it to {}",
+                rounds + 1
+            ));
         }
         warnings
     }

@@ -10,9 +10,8 @@ impl Run {
     /// Returns whether a package's agent is asked to propose a commit subject. A model that needs
     /// plain text is not, because it would take the request for its next step.
     pub fn asks_for_subject(&self, id: &PackageId) -> bool {
-        let package = &self.plan().packages[id];
         let needs_plain_text = matches!(
-            self.plan().agent_of(package).driver,
+            self.agent_for(id).driver,
             AgentKind::BuiltIn(settings) if settings.actions == ActionFormat::Text
         );
         self.planned_message(id).is_none() && !needs_plain_text

@@ -1,6 +1,7 @@
 //! Builds the prompt for each kind of session.
 
 mod commit_subject;
+mod comparer;
 mod continuation;
 mod judge;
 mod manager;

@@ -232,7 +232,7 @@ impl Run {
     /// Lists the lessons, and invites the agent to add one. A model that needs plain text gets no
     /// invitation, because it would take the invitation for its next step.
     fn lessons_section(&self, role: &Role, id: &PackageId) -> String {
-        let driver = self.plan().agent_of(&self.plan().packages[id]).driver;
+        let driver = self.agent_for(id).driver;
         let is_plain = matches!(
             driver,
             AgentKind::BuiltIn(settings) if settings.actions == ActionFormat::Text
@@ -308,15 +308,18 @@ impl Run {
 
     fn feedback_section(&self, role: &Role, id: &PackageId, last: &LastAttempt) -> String {
         let mut feedback = String::new();
-        if let (Role::Reviser(_), Some(review)) = (role, &self.package_state(id).review) {
-            feedback += "It passed its checks, and a reviewer asks for a revision.\n";
-            feedback += &text::fenced("The review", &review.reasons);
+        if let Role::Reviser(_) = role {
+            feedback += &self.revision_request(id);
         } else if let Some(failure) = self
             .package_state(id)
             .failure
             .as_ref()
             .filter(|failure| failure.reason != FailureReason::Unanswered)
         {
+            if self.takes_over_from_other_agent(id) {
+                feedback += "Another agent made that attempt, and you take over from it. Its \
+                             edits count as yours: keep what is right, and replace the rest.\n";
+            }
             feedback += &text::fenced("Why it failed", &failure.detail);
         }
         if let Some(output) = last

@@ -1,18 +1,42 @@
-//! Chooses between alternative changes for one package: several candidates, or a revision and its
-//! original.
+//! Runs a round of candidates for one package, and chooses among them.
 //!
-//! Each alternative is made by a session that gets one attempt, under the same rules as any other
-//! attempt. Only evidence decides between them, never speed and never what an agent says.
+//! The evidence decides first. The judge's agent is asked only about candidates that the evidence
+//! cannot tell apart, so it can never promote a worse one.
 
-use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 use super::error::{TransitionError, require};
 use super::package_state::candidate_index;
 use super::{PackagePhase, PackageState, Run, WorkerAction};
 use crate::{
-    Assessment, CheckId, CheckStatus, Event, Evidence, Expect, FailureReason, PackageId, Role,
-    Sample,
+    Assessment, CandidateComparison, CheckId, CheckStatus, Event, Evidence, FailureReason,
+    PackageId, Role,
 };
+
+/// The most diffs that one comparison shows. More would leave too little of the prompt for each.
+const MAX_COMPARED: usize = 8;
+
+/// How far a candidate got, from the worst result to the best.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Progress {
+    NoValidChange,
+    /// The user could still approve the change.
+    NeedsApproval,
+    FailedCheck,
+    Passed,
+}
+
+/// What the evidence says about a candidate. The fields are compared in order, and more is better.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Score {
+    progress: Progress,
+    /// The tests that the package writes, and that fail without their fix as they should.
+    proofs: usize,
+    /// The checks that gave the expected result.
+    checks: usize,
+    /// The tests that pass within the other checks.
+    tests: usize,
+}
 
 impl Run {
     /// Returns the worker's next action during a round of candidates.
@@ -29,46 +53,89 @@ impl Run {
         if self.is_stopped(self.package_state(package)) {
             return None;
         }
-        let passed = candidates.iter().filter(|candidate| candidate.has_passed());
         // If the budget stopped some candidates, the round stays open, so that raising the budget
         // is enough to continue.
-        if passed.clone().next().is_none()
-            && candidates
-                .iter()
-                .any(|candidate| candidate.failure.is_none())
-        {
+        let furthest = candidates.iter().map(PackageState::progress).max()?;
+        let is_unfinished = |candidate: &PackageState| candidate.failure.is_none();
+        if furthest != Progress::Passed && candidates.iter().any(is_unfinished) {
             return None;
         }
+        // Failed candidates are measured too, because the next round starts from the best of them.
+        let contenders = candidates.iter().filter(|it| it.progress() == furthest);
+        let needs_evidence = furthest == Progress::Passed
+            || (furthest == Progress::FailedCheck && contenders.clone().count() > 1);
         let checks = self.comparison_checks(package);
-        self.measure(&checks, passed)
-            .or_else(|| Some(WorkerAction::Record(self.choose(package, &checks)?.into())))
+        if needs_evidence && let Some(action) = self.measure(&checks, contenders) {
+            return Some(action);
+        }
+
+        let best = self.best_candidates(package, &checks);
+        let comparison = self.package_state(package).comparison.as_ref();
+        if furthest == Progress::Passed
+            && comparison.is_none()
+            && self.plan().judge().is_some()
+            && !self.is_out_of_budget()
+            && let shown @ [_, _, ..] = &self.in_anonymous_order(package, &best)[..]
+        {
+            return Some(WorkerAction::Compare(shown.to_vec()));
+        }
+        let preferred = comparison.and_then(|comparison| comparison.preferred);
+        let chosen = Event::CandidateChosen {
+            number: preferred
+                .filter(|number| best.contains(number))
+                .unwrap_or(best[0]),
+            results: self.results(package, &self.visible(self.required_checks(package))),
+        };
+        Some(WorkerAction::Record(chosen.into()))
     }
 
-    /// Picks the best candidate. A test that fails without its fix counts first, then the number of
-    /// green checks, and then the lowest number. If no candidate passed, the package takes the
-    /// failure of the candidate that came closest.
-    fn choose(&self, package: &PackageId, checks: &[CheckId]) -> Option<Event> {
-        let candidates = &self.package_state(package).candidates;
+    /// Returns the numbers of the candidates that share the best score, lowest first.
+    fn best_candidates(&self, package: &PackageId, checks: &[CheckId]) -> Vec<u32> {
         let score = |candidate: &PackageState| {
-            let closeness = match candidate.failure.as_ref().map(|failure| failure.reason) {
-                _ if candidate.has_passed() => 3,
-                Some(FailureReason::CheckFailed) => 2,
-                Some(FailureReason::OwnershipViolation | FailureReason::ConflictMarkers) => 1,
-                _ => 0,
+            let progress = candidate.progress();
+            let checks = if progress >= Progress::FailedCheck {
+                checks
+            } else {
+                &[]
             };
             let met = checks
                 .iter()
-                .filter(|check| candidate.has_passed() && self.meets(package, candidate, check));
+                .filter(|check| self.meets(package, candidate, check));
             let proofs = met.clone().filter(|check| self.must_fail(check, package));
-            (closeness, proofs.count(), met.count())
+            let tests = checks
+                .iter()
+                .map(|check| self.tests_passed_despite_failure(package, candidate, check));
+            Score {
+                progress,
+                proofs: proofs.count(),
+                checks: met.count(),
+                tests: tests.sum(),
+            }
         };
-        let (number, _) = (1..)
-            .zip(candidates)
-            .min_by_key(|(_, candidate)| Reverse(score(candidate)))?;
-        Some(Event::CandidateChosen {
-            number,
-            results: self.results(package, &self.visible(self.required_checks(package))),
-        })
+        let candidates = &self.package_state(package).candidates;
+        let scores: Vec<Score> = candidates.iter().map(score).collect();
+        let best = scores.iter().max();
+        (1..)
+            .zip(&scores)
+            .filter(|(_, score)| Some(*score) == best)
+            .map(|(number, _)| number)
+            .collect()
+    }
+
+    /// Returns one of these candidates for each distinct tree, sorted by the hash of that tree. The
+    /// order therefore depends only on the files, and not on who made them or who finished first.
+    fn in_anonymous_order(&self, package: &PackageId, numbers: &[u32]) -> Vec<u32> {
+        let candidates = &self.package_state(package).candidates;
+        let mut by_tree = BTreeMap::new();
+        for &number in numbers {
+            if let Some(change) = &candidates[candidate_index(number)].change
+                && by_tree.len() < MAX_COMPARED
+            {
+                let tree = change.snapshot.tree.as_str();
+                by_tree.entry(tree).or_insert(number);
+            }
+        }
+        by_tree.into_values().collect()
     }
 
     /// Returns the result of each candidate of the last round. Only the chosen candidate is run
@@ -116,114 +183,20 @@ impl Run {
         };
         plan.checks.keys().filter(binds).cloned().collect()
     }
-
-    /// Returns the worker's next action during a review.
-    pub(super) fn next_review_action(&self, package: &PackageId) -> Option<WorkerAction> {
-        let state = self.package_state(package);
-        let reviser = Role::Reviser(package.clone());
-        let settle = |adopted| {
-            Some(WorkerAction::Record(
-                Event::ReviewSettled { adopted }.into(),
-            ))
-        };
-        match state.revision.as_deref() {
-            Some(_) if self.next_worker_action(&reviser).is_some() => {
-                Some(WorkerAction::Delegate(vec![reviser]))
-            }
-            _ if self.is_stopped(state) => None,
-            None if state.review.is_none() && !self.is_out_of_budget() => {
-                Some(WorkerAction::Review)
-            }
-            Some(revision) if revision.has_passed() && revision.differs_from(state) => {
-                // The original has already passed its hidden checks, so running them on a revision
-                // is not a retry.
-                let mut checks = self.comparison_checks(package);
-                let listed = self.checks_for(package);
-                checks.extend(
-                    listed
-                        .into_iter()
-                        .filter(|check| self.plan().checks[check].hidden),
-                );
-                let is_lost = |check| {
-                    self.meets(package, state, check) && !self.meets(package, revision, check)
-                };
-                self.measure(&checks, [state, revision].into_iter())
-                    .or_else(|| settle(!checks.iter().any(is_lost)))
-            }
-            _ => settle(false),
-        }
-    }
-
-    /// Returns every visible check that says something about the package's tree. Choosing by a
-    /// hidden check would amount to a retry on that check.
-    fn comparison_checks(&self, package: &PackageId) -> Vec<CheckId> {
-        let is_informative =
-            |check: &&CheckId| self.applies_to(check, package) || self.must_fail(check, package);
-        self.visible(
-            self.plan()
-                .checks
-                .keys()
-                .filter(is_informative)
-                .cloned()
-                .collect(),
-        )
-    }
-
-    /// Removes the hidden checks.
-    pub(super) fn visible(&self, mut checks: Vec<CheckId>) -> Vec<CheckId> {
-        checks.retain(|check| !self.plan().checks[check].hidden);
-        checks
-    }
-
-    /// Returns whether the package writes this check's test on a tree that lacks the fix.
-    fn must_fail(&self, check: &CheckId, package: &PackageId) -> bool {
-        let plan = self.plan();
-        let check = &plan.checks[check];
-        check.expect == Expect::FailToPass
-            && check.written_by.as_ref() == Some(package)
-            && !self.contains_fix_for(package, self.graph.ancestors(plan.index_of(package)))
-    }
-
-    /// Returns whether the check gave the expected result on an alternative's tree.
-    fn meets(&self, package: &PackageId, alternative: &PackageState, check: &CheckId) -> bool {
-        self.evidence_on(alternative, check)
-            .is_some_and(|evidence| {
-                if self.must_fail(check, package) {
-                    evidence.ran_and_failed()
-                } else {
-                    evidence.status() == CheckStatus::Green
-                }
-            })
-    }
-
-    fn evidence_on(&self, alternative: &PackageState, check: &CheckId) -> Option<&Evidence> {
-        self.evidence(
-            check,
-            &alternative.change.as_ref()?.snapshot.tree,
-            Sample::First,
-        )
-    }
-
-    /// Returns the action that runs `checks` on the first alternative that lacks some of their
-    /// evidence.
-    fn measure<'a>(
-        &self,
-        checks: &[CheckId],
-        mut alternatives: impl Iterator<Item = &'a PackageState>,
-    ) -> Option<WorkerAction> {
-        let alternative = alternatives.find(|alternative| {
-            checks
-                .iter()
-                .any(|check| self.evidence_on(alternative, check).is_none())
-        })?;
-        Some(WorkerAction::CollectEvidence {
-            tree: alternative.change.as_ref()?.snapshot.clone(),
-            checks: checks.to_vec(),
-        })
-    }
 }
 
 impl PackageState {
+    fn progress(&self) -> Progress {
+        match self.failure.as_ref().map(|failure| failure.reason) {
+            _ if self.has_passed() => Progress::Passed,
+            Some(FailureReason::CheckFailed) => Progress::FailedCheck,
+            Some(FailureReason::OwnershipViolation | FailureReason::ConflictMarkers) => {
+                Progress::NeedsApproval
+            }
+            _ => Progress::NoValidChange,
+        }
+    }
+
     pub(super) fn open_candidates(&mut self, count: u32) {
         self.launches += 1;
         let candidate = Self {
@@ -234,6 +207,18 @@ impl PackageState {
         self.steering.is_user_change = false;
         self.phase = PackagePhase::Choosing;
         self.choice = None;
+        self.comparison = None;
+    }
+
+    pub(super) fn add_comparison(
+        &mut self,
+        comparison: &CandidateComparison,
+    ) -> Result<(), TransitionError> {
+        let is_known = |number: &u32| candidate_index(*number) < self.candidates.len();
+        let mut numbers = comparison.shown.iter().chain(&comparison.preferred);
+        require(numbers.all(is_known), TransitionError::UnknownCandidate)?;
+        self.comparison = Some(comparison.clone());
+        Ok(())
     }
 
     pub(super) fn take_candidate(&mut self, number: u32) -> Result<(), TransitionError> {
@@ -262,49 +247,5 @@ impl PackageState {
             None => self.propose(),
         }
         Ok(())
-    }
-
-    pub(super) fn settle_review(&mut self, adopted: bool) -> Result<(), TransitionError> {
-        require(
-            !self.revision.as_deref().is_some_and(Self::is_active),
-            TransitionError::WorkerRunning,
-        )?;
-        if adopted {
-            let revision = self
-                .revision
-                .clone()
-                .filter(|revision| revision.has_passed());
-            self.adopt(&*revision.ok_or(TransitionError::NoRevision)?);
-        }
-        self.violations.extend(
-            self.revision
-                .iter()
-                .flat_map(|revision| revision.violations.clone()),
-        );
-        self.revised = Some(adopted);
-        self.phase = if adopted {
-            PackagePhase::Proposed
-        } else {
-            PackagePhase::Passed
-        };
-        Ok(())
-    }
-
-    /// Returns whether this change is neither empty nor the same as the other change.
-    fn differs_from(&self, other: &Self) -> bool {
-        let changes = self.change.as_ref().zip(other.change.as_ref());
-        changes.is_some_and(|(ours, theirs)| {
-            !ours.paths.is_empty() && ours.snapshot.tree != theirs.snapshot.tree
-        })
-    }
-
-    fn adopt(&mut self, alternative: &Self) {
-        if alternative.change.is_some() {
-            self.change = alternative.change.clone();
-            self.is_change_complete = alternative.is_change_complete;
-        }
-        self.messages_read = self.messages_read.max(alternative.messages_read);
-        self.output = alternative.output;
-        self.summary = alternative.summary.clone();
     }
 }

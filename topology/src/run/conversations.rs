@@ -52,7 +52,7 @@ impl Run {
         self.require_running(role)?;
         let writes_for = role
             .package()
-            .filter(|_| !matches!(role, Role::Reviewer(_)));
+            .filter(|_| !matches!(role, Role::Reviewer(_) | Role::Comparer(_)));
         let session = self.session(role.clone()).role;
         if let AgentEvent::AgentPrompted(prompt) = event {
             require(

@@ -199,6 +199,7 @@ impl Run {
                 change,
                 approved: self.package_state(&id).approved.clone(),
                 messages: self.user_requests(&id).map(str::to_owned).collect(),
+                agent_position: self.agent_position(&id),
                 conflict: None,
                 is_in_base: false,
             };
@@ -268,6 +269,7 @@ impl Run {
         let index = self.plan().index_of(id);
         let state = &mut self.packages[index];
         state.approved = work.approved.clone();
+        state.agent_failures = work.agent_position;
         state.phase = PackagePhase::Passed;
         state.is_called = true;
         state.is_change_complete = true;

@@ -1,5 +1,7 @@
 //! A run's state, which one reducer builds from events for live runs, `resume` and `show` alike.
 
+mod agent_list;
+mod alternatives;
 mod amendments;
 mod candidates;
 mod commit_message;
@@ -19,6 +21,7 @@ mod policy;
 mod recheck;
 mod reducer;
 mod retries;
+mod reviews;
 mod sample;
 mod saved_conversations;
 mod schedule;
@@ -37,6 +40,7 @@ pub(crate) use commit_message::SUBJECT_PREFIX;
 pub use derived::DerivationError;
 pub use error::{IllegalEvent, TransitionError};
 pub use package_state::{Attempt, PackagePhase, PackageState};
+pub use reviews::ReviewProgress;
 pub use sample::{CostEstimate, SampleError};
 pub use schedule::{LeadAction, PackageChecks, WorkerAction};
 pub use status::{PackageStatus, SessionOutcome};

@@ -4,13 +4,15 @@ use std::sync::Arc;
 
 use indexmap::IndexSet;
 
+use super::agent_list::AgentTotals;
 use super::dropping::DroppedChecks;
 use super::error::TransitionError;
+use super::reviews::ReviewProgress;
 use super::steering::Steering;
 use crate::merge::PackageConflict;
 use crate::{
-    AgentOutcome, CaptureResult, Change, CommitId, Digest, Event, Failure, FailureReason,
-    HandoffState, Package, PathChange, RepoPath, ReviewOpinion, Role,
+    AgentOutcome, CandidateComparison, CaptureResult, Change, CommitId, Digest, Event, Failure,
+    FailureReason, HandoffState, Package, PathChange, RepoPath, ReviewOpinion, Role,
 };
 
 /// How often the supervisor's stop or death may interrupt a package's attempts before an
@@ -30,6 +32,10 @@ pub struct PackageState {
     pub interruptions: u32,
     /// How many failed attempts count toward `limits.attempts`.
     pub attempts_used: u32,
+    /// How many failures were the agent's own. Each moves the package on in a list of agents.
+    pub(super) agent_failures: usize,
+    /// What each agent of a list has done, in the order of their first launches.
+    pub(crate) agent_totals: Vec<AgentTotals>,
     /// The last change that was captured.
     pub change: Option<Arc<Change>>,
     /// In a revision, all of the package's work in the earlier runs. `change` goes on top of it.
@@ -56,13 +62,19 @@ pub struct PackageState {
     pub is_called: bool,
     /// The current round of candidates.
     pub candidates: Vec<PackageState>,
+    /// What the judge's agent made of the round's equally good candidates, if it was asked.
+    pub comparison: Option<CandidateComparison>,
     /// The number of the candidate that was chosen.
     pub choice: Option<u32>,
     /// The reviewer's opinion of `change`.
     pub review: Option<ReviewOpinion>,
     /// The reviser's progress, if the reviewer asked for a revision.
     pub revision: Option<Box<PackageState>>,
-    /// Once the review of `change` is over, whether a revision replaced the original.
+    /// How many revisions have been asked for, in the reviews of all of the package's changes.
+    pub revisions: u32,
+    /// How far the review of `change` has come.
+    pub review_progress: ReviewProgress,
+    /// Once a round of the review is over, whether any revision has replaced the original.
     pub revised: Option<bool>,
     /// What the user has asked of the package.
     pub steering: Steering,
@@ -146,14 +158,16 @@ impl PackageState {
                 self.open_candidates(package.candidates);
                 Ok(())
             }
-            // The user's own change is not reviewed, because an agent could then replace it.
             (Role::Worker(_), PackagePhase::Proposed, Event::PackagePassed)
-                if package.reviewer.is_some()
-                    && self.revised.is_none()
-                    && !self.steering.is_user_change =>
+                if package.reviewer.is_some() && self.awaits_review() =>
             {
                 self.phase = PackagePhase::Reviewing;
                 Ok(())
+            }
+            (Role::Comparer(_), PackagePhase::Choosing, Event::CandidatesCompared(comparison))
+                if self.comparison.is_none() =>
+            {
+                self.add_comparison(comparison)
             }
             (Role::Worker(_), _, Event::ReviewGiven(_)) => Err(TransitionError::WrongRole),
             (Role::Worker(_), ..) | (Role::Reviewer(_), _, Event::ReviewGiven(_)) => {
@@ -202,12 +216,16 @@ impl PackageState {
                 self.take_candidate(*number)?
             }
             (PackagePhase::Reviewing, Event::ReviewGiven(opinion)) if self.review.is_none() => {
-                self.revision = (!opinion.accepts).then(Box::default);
-                self.review = Some(opinion.clone());
+                self.add_review(opinion)
             }
-            (PackagePhase::Reviewing, Event::ReviewSettled { adopted }) => {
-                self.settle_review(*adopted)?
-            }
+            (
+                PackagePhase::Reviewing,
+                Event::ReviewSettled {
+                    adopted,
+                    continues,
+                    failure,
+                },
+            ) => self.settle_review(*adopted, *continues, failure)?,
             (
                 PackagePhase::Running(attempt),
                 Event::AttemptEnded {
@@ -294,13 +312,20 @@ impl PackageState {
         self.phase = PackagePhase::Proposed;
         self.review = None;
         self.revision = None;
+        self.review_progress = ReviewProgress::default();
         self.revised = None;
     }
 
     /// Sends the last change on to its checks after all, and gives back the attempt that it used.
     pub(super) fn undo_failure(&mut self) {
         self.attempts_used = self.attempts_used.saturating_sub(1);
-        self.failure = None;
+        if self
+            .failure
+            .take()
+            .is_some_and(|it| self.is_agents_fault(&it))
+        {
+            self.agent_failures = self.agent_failures.saturating_sub(1);
+        }
         self.propose();
     }
 
@@ -313,6 +338,7 @@ impl PackageState {
         );
         self.is_called &= is_free;
         self.attempts_used += u32::from(!is_free);
+        self.agent_failures += usize::from(self.is_agents_fault(&failure));
         if failure.reason == FailureReason::Unanswered {
             failure.must_pass = self.failure.take().and_then(|earlier| earlier.must_pass);
         }

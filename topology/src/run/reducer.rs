@@ -224,6 +224,7 @@ impl Run {
             | Event::PackagePassed
             | Event::HandedOver(_)
             | Event::CandidatesOpened
+            | Event::CandidatesCompared(_)
             | Event::CandidateChosen { .. }
             | Event::ReviewGiven(_)
             | Event::ReviewSettled { .. } => self.apply_package_event(role, event)?,
@@ -299,6 +300,10 @@ impl Run {
         let is_needed = match role {
             Role::Planner => self.awaits_draft() || self.awaits_routing(),
             Role::Manager => self.plan().topology.rules().has_manager && self.closing.is_none(),
+            // An approval can end a round of candidates while they are being compared.
+            Role::Comparer(package) => {
+                !is_running || self.package_state(package).phase == PackagePhase::Choosing
+            }
             Role::Reviewer(package) => self.package_state(package).phase == PackagePhase::Reviewing,
             Role::Judge => self.merged().is_some() && self.evaluation().is_none(),
             _ => false,
@@ -308,7 +313,7 @@ impl Run {
         Ok(())
     }
 
-    /// Applies an event of a worker, a candidate, a reviewer or a reviser.
+    /// Applies an event of a worker, a candidate, a comparer, a reviewer or a reviser.
     fn apply_package_event(&mut self, role: &Role, event: &Event) -> Result<(), TransitionError> {
         let package = role.package().ok_or(TransitionError::WrongRole)?;
         let index = self.plan().index_of(package);
@@ -339,6 +344,7 @@ impl Run {
             state.phase = PackagePhase::Proposed;
         }
         self.settle_conversations(package, event);
+        self.track_listed_agent(role, package, event);
 
         match (event, &self.packages[index].phase) {
             (Event::AttemptStarted { .. }, _) => self.set_running(role, true),

@@ -2,7 +2,8 @@
 //!
 //! A conversation follows the edits that were made in it. Candidates and a reviser each start from
 //! their worker's conversation, and the one whose change is taken becomes the worker's. A read-only
-//! role neither saves a conversation nor is given one.
+//! role neither saves a conversation nor is given one, and one agent of a list is never given the
+//! conversation of another.
 
 use super::Run;
 use super::error::{TransitionError, require};
@@ -18,6 +19,7 @@ impl Run {
         };
         let own = self.saved_conversations.get(role);
         own.or_else(|| self.saved_conversations.get(&self.worker_session(package)))
+            .filter(|saved| saved.agent.as_deref() == self.listed_agent(package))
     }
 
     pub(super) fn save_conversation(
@@ -40,7 +42,7 @@ impl Run {
             Event::CandidateChosen { number, .. } => {
                 Some(Role::Candidate(package.clone(), *number))
             }
-            Event::ReviewSettled { adopted } => adopted.then(|| Role::Reviser(package.clone())),
+            Event::ReviewSettled { adopted, .. } => adopted.then(|| Role::Reviser(package.clone())),
             Event::CandidatesOpened | Event::ReviewGiven(_) => None,
             _ => return,
         };

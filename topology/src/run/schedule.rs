@@ -56,6 +56,8 @@ pub enum WorkerAction {
         /// The checks to run on it.
         checks: Vec<CheckId>,
     },
+    /// Ask the judge's agent which of these candidates is best. They are shown in this order.
+    Compare(Vec<u32>),
     /// Ask the reviewer for its opinion.
     Review,
 }
@@ -407,17 +409,19 @@ impl Run {
     }
 
     /// Returns whether the package's last failure allows another attempt, whatever the limit is.
-    /// An agent does not replace what the user made by hand, unless that conflicts.
+    /// An agent does not replace what the user made by hand, unless that conflicts. If an agent
+    /// has given up, only the next agent of a list tries again.
     pub(super) fn earns_retry(&self, index: usize) -> bool {
+        let id = self.plan().id_at(index);
         let is_user_change = self.packages[index].steering.is_user_change;
         let is_final = |failure: &Failure| {
             failure.hidden
                 || (is_user_change && failure.reason != FailureReason::Conflict)
                 || failure.question.is_some()
-                || failure.reason == FailureReason::Abstained
+                || (failure.reason == FailureReason::Abstained && !self.has_moved_to_next_agent(id))
         };
         !self.packages[index].failure.as_ref().is_some_and(is_final)
-            && !self.contains_fix_for(self.plan().id_at(index), self.graph.ancestors(index))
+            && !self.contains_fix_for(id, self.graph.ancestors(index))
     }
 }
 

@@ -16,6 +16,8 @@ pub(super) struct Session {
     pub last_seq: u64,
     /// The session's cost, including the cost of its child sessions.
     cost: Cost,
+    /// The agent that was last launched in the session, if it is one of a list of agents.
+    pub listed_agent: Option<String>,
     /// How much of the usage file has been counted. This is `None` unless the session's agent is
     /// running.
     usage_read_bytes: Option<u64>,
@@ -78,8 +80,8 @@ impl Run {
         self.cost
     }
 
-    /// Returns a session's cost. A worker's cost includes that of its candidates, its reviewer and
-    /// its reviser.
+    /// Returns a session's cost. A worker's cost includes that of its candidates, its comparer,
+    /// its reviewer and its reviser.
     pub fn cost_of(&self, role: &Role) -> Cost {
         self.sessions
             .get(role)
@@ -195,6 +197,7 @@ impl Run {
         {
             self.session_mut(&Role::Worker(package.clone())).cost += cost;
         }
+        self.charge_listed_agent(role, cost);
         self.cost += cost;
     }
 }

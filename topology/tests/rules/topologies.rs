@@ -189,7 +189,7 @@ fn every_kind_of_run_ends_with_a_correct_verdict_and_within_its_budget() {
                     Event::CandidateChosen { number: 2.., .. } => {
                         Some("a later candidate wins".to_owned())
                     }
-                    Event::ReviewSettled { adopted: true } => {
+                    Event::ReviewSettled { adopted: true, .. } => {
                         Some("a revision is adopted".to_owned())
                     }
                     Event::AttemptEnded {

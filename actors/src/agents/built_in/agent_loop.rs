@@ -134,6 +134,7 @@ impl TaskRunner<'_> {
         let mut prompt = SessionPrompt {
             task_id,
             package: self.task.package.clone(),
+            agent: journal.read(|run| run.listed_agent_in(self.role).map(str::to_owned)),
             model: self.invocation.agent.model.clone().unwrap_or_default(),
             settings: self.settings,
             text: self.store_text(&opening),

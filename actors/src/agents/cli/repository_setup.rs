@@ -25,7 +25,10 @@ impl CliAgent<'_> {
         let commit = context.base.commit.clone();
         // A hook may run a script that a worker has edited, and could then tell the agent that
         // judges the work what to say.
-        let judges_work = matches!(role, Role::Reviewer(_) | Role::Judge | Role::Manager);
+        let judges_work = matches!(
+            role,
+            Role::Reviewer(_) | Role::Comparer(_) | Role::Judge | Role::Manager
+        );
         let runs_hooks = self.agent.hooks && !judges_work;
         let reading = context
             .git(move |git| Ok(cli.repository_setup(&CommitFiles { git, commit }, runs_hooks)));

@@ -182,6 +182,9 @@ pub(super) async fn save(
     };
     let saved = SavedConversation {
         format: agent.conversation_format(),
+        agent: context
+            .journal
+            .read(|run| run.listed_agent_in(role).map(str::to_owned)),
         id,
         files,
         sections,

@@ -5,9 +5,8 @@
 
 use ropewalk_topology::agent::{Tool, ToolObservation};
 use ropewalk_topology::{
-    Agent, Assignee, CallEnded, CallOutcome, CallStarted, CheckOutcome, CheckStatus, Cost, Digest,
-    Event, EventRecord, Evidence, Exit, PackageStatus, Plan, Provider, Role, Run, TestSummary,
-    Verdict, text,
+    Agent, CallEnded, CallOutcome, CallStarted, CheckOutcome, CheckStatus, Cost, Digest, Event,
+    EventRecord, Evidence, Exit, PackageStatus, Provider, Role, Run, TestSummary, Verdict, text,
 };
 use serde_json::{Value, json};
 
@@ -68,14 +67,9 @@ pub(super) fn finish_session(
     status?.reason().map(variant_name)
 }
 
-pub(super) fn invocation(
-    plan: &Plan,
-    record: &EventRecord,
-    parent: SpanId,
-    prompt: Digest,
-) -> Span {
+pub(super) fn invocation(run: &Run, record: &EventRecord, parent: SpanId, prompt: Digest) -> Span {
     let role = record.role();
-    let agent = agent_of(plan, &role);
+    let agent = agent_of(run, &role);
     let name = agent.map_or("command", |(name, _)| name);
     let mut span = operation("invoke_agent", name, record, Some(parent));
     span.set("gen_ai.agent.name", name);
@@ -101,8 +95,8 @@ pub(super) fn set_usage(span: &mut Span, cost: Cost) {
     span.set("gen_ai.usage.output_tokens", cost.output_tokens);
 }
 
-pub(super) fn call(plan: &Plan, record: &EventRecord, parent: SpanId, call: &CallStarted) -> Span {
-    let provider = agent_of(plan, &record.role()).and_then(|(_, agent)| provider_of(agent));
+pub(super) fn call(run: &Run, record: &EventRecord, parent: SpanId, call: &CallStarted) -> Span {
+    let provider = agent_of(run, &record.role()).and_then(|(_, agent)| provider_of(agent));
     let name = if provider == Some(Provider::Gemini) {
         "generate_content"
     } else {
@@ -279,16 +273,17 @@ pub(super) fn span_events(record: &EventRecord) -> Vec<SpanEvent> {
 }
 
 /// Returns a role's agent and its name, or `None` for a package that has only a command.
-fn agent_of<'a>(plan: &'a Plan, role: &Role) -> Option<(&'a String, &'a Agent)> {
+fn agent_of<'a>(run: &'a Run, role: &Role) -> Option<(&'a String, &'a Agent)> {
+    let plan = run.plan();
     let name = match role {
         Role::Planner => plan.planner()?,
         Role::Manager => plan.manager()?,
-        Role::Judge => plan.judge()?,
+        Role::Judge | Role::Comparer(_) => plan.judge()?,
         Role::Reviewer(package) => plan.packages.get(package)?.reviewer.as_ref()?,
-        _ => match &plan.packages.get(role.package()?)?.agent {
-            Assignee::Named(name) => name,
-            Assignee::Command(_) => return None,
-        },
+        _ => {
+            let first = plan.packages.get(role.package()?)?.agent_names().next();
+            run.listed_agent_in(role).or(first)?
+        }
     };
     plan.agents.get_key_value(name)
 }

@@ -110,7 +110,7 @@ impl Trace {
             Event::AttemptStarted { prompt: brief, .. }
             | Event::ConsultationStarted { prompt: brief, .. } => {
                 self.end_invocation(role, &AgentOutcome::Interrupted, None);
-                let span = conventions::invocation(self.run.plan(), record, session, *brief);
+                let span = conventions::invocation(&self.run, record, session, *brief);
                 self.invocations.insert(role.clone(), (span, Cost::ZERO));
             }
             Event::AttemptEnded {
@@ -124,7 +124,7 @@ impl Trace {
             Event::CallStarted(call) => {
                 self.calls.insert(
                     call.call,
-                    conventions::call(self.run.plan(), record, invocation, call),
+                    conventions::call(&self.run, record, invocation, call),
                 );
             }
             Event::CallEnded(call) => {

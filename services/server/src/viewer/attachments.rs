@@ -183,6 +183,7 @@ pub fn for_event(run: &Run, event: &Event) -> Vec<Attachment> {
         Event::ReviewGiven(opinion) | Event::JudgeRuled(Judgement { opinion, .. }) => {
             vec![Attachment::claim(&opinion.reasons)]
         }
+        Event::CandidatesCompared(comparison) => vec![Attachment::claim(&comparison.reasons)],
         Event::PlanDrafted { .. } => artifact("Draft", AttachmentStyle::Claim),
         Event::Agent(AgentEvent::ModelReplied { .. }) => artifact("Reply", AttachmentStyle::Reply),
         Event::Agent(AgentEvent::ActionDenied { violation, .. }) => {

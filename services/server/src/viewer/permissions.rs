@@ -46,7 +46,10 @@ pub fn for_run(run: &Run) -> Vec<LabeledValue> {
 
 pub fn for_package(package: &Package, state: &PackageState) -> Vec<LabeledValue> {
     let assignee = match &package.agent {
-        Assignee::Named(name) => ("Agent", name.clone()),
+        Assignee::Named(_) => (
+            "Agent",
+            Vec::from_iter(package.agent_names()).join(", then "),
+        ),
         Assignee::Command(command) => ("Command", command.trim().to_owned()),
     };
     non_empty_facts([

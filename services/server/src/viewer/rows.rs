@@ -90,6 +90,7 @@ fn category(event: &Event) -> EventCategory {
         | Event::PlanDrafted { .. }
         | Event::DirectiveGiven(_)
         | Event::ReviewGiven(_)
+        | Event::CandidatesCompared(_)
         | Event::JudgeRuled { .. } => EventCategory::Proposal,
         Event::Agent(ActionValidated { .. } | ActionAuthorized { .. } | ActionDenied { .. })
         | Event::RunCreated(_)

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use futures::FutureExt;
 use ropewalk_topology::gate::{GateEffects, MergeError};
 use ropewalk_topology::{
-    AgentKind, AgentOutcome, Attempt, CaptureResult, Change, Digest, Event, ReviewOpinion, Role,
-    Sample, Snapshot, WorkerAction,
+    AgentKind, AgentOutcome, Attempt, CandidateComparison, CaptureResult, Change, Digest, Event,
+    ReviewOpinion, Role, Sample, Snapshot, WorkerAction,
 };
 
 use super::effects::SimulatedEffects;
@@ -38,6 +38,7 @@ impl Simulator {
                         worktree: commit,
                         prompt: Digest::of(""),
                         messages: run.messages_for(&role).len(),
+                        agent: run.listed_agent(&id).map(str::to_owned),
                     }
                 }
                 Err(conflict) => blocked(&ancestors, conflict),
@@ -79,6 +80,16 @@ impl Simulator {
                         .map(drop)
                 };
                 return checks.iter().try_for_each(measure);
+            }
+            WorkerAction::Compare(shown) => {
+                // The comparer may prefer any candidate, even one that it was not shown, or fail.
+                let number = self.roll(run.package_state(&id).candidates.len() + 1) as u32;
+                let comparison = CandidateComparison {
+                    shown: shown.clone(),
+                    preferred: (number > 0).then_some(number),
+                    reasons: "Because".to_owned(),
+                };
+                return self.record(Role::Comparer(id), Event::CandidatesCompared(comparison));
             }
             WorkerAction::Review => {
                 let opinion = ReviewOpinion {
@@ -128,14 +139,13 @@ impl Simulator {
         stopped: Option<AgentOutcome>,
     ) -> Event {
         let id = role.package().unwrap();
-        let plan = self.run().plan();
-        let AgentKind::Command(command) = plan.agent_of(&plan.packages[id]).driver else {
+        let AgentKind::Command(command) = self.run().agent_for(id).driver else {
             unreachable!()
         };
-        // Each further candidate, and a revision, follows a later part of the script.
+        // Each further candidate, and each revision, follows a later part of the script.
         let attempts_ahead = match role {
             Role::Candidate(_, number) => number - 1,
-            Role::Reviser(_) => 1,
+            Role::Reviser(_) => self.run().package_state(id).review_progress.round,
             _ => 0,
         };
         let mut tree = self.objects.tree(&attempt.worktree).clone();

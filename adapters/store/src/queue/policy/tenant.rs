@@ -182,7 +182,8 @@ impl TenantPolicy {
         }
         for package in plan.packages.values() {
             if matches!(package.agent, Assignee::Command(_)) {
-                self.check_agent(&plan.agent_of(package))?;
+                plan.agents_of(package)
+                    .try_for_each(|agent| self.check_agent(&agent))?;
             }
         }
         Ok(())
