@@ -4,6 +4,13 @@
 //
 //     UPDATE_TYPESCRIPT=1 cargo test -p ropewalk-server --lib typescript
 
+export type AgentReport = {
+  name: string;
+  attempts: number;
+  cost: Cost;
+  succeeded: boolean;
+};
+
 export type Attachment = {
   label: string;
   style: AttachmentStyle;
@@ -40,6 +47,7 @@ export type CandidatesReport = {
   results: Array<Status>;
   any_passed: Status;
   chosen_passed: Status;
+  by_judge?: boolean;
 };
 
 export type ChangeKind = "added" | "deleted" | "modified";
@@ -210,8 +218,10 @@ export type PackageReport = {
   by_user: boolean;
   violations: Array<RepoPath>;
   cost: Cost;
+  agents?: Array<AgentReport>;
   candidates?: CandidatesReport | null;
   revised?: boolean | null;
+  revisions?: number;
 };
 
 export type PackageView = {

@@ -38,6 +38,7 @@ mod pull_requests;
 mod releases;
 mod sandbox;
 mod scheduling;
+mod second_chances;
 mod secrets;
 mod services;
 mod setup;

@@ -8,6 +8,7 @@ mod providers;
 mod questions;
 mod recovery;
 mod roles;
+mod second_chances;
 mod steering;
 mod termination;
 mod tools;

@@ -13,6 +13,7 @@ mod large_plans;
 mod objections;
 mod paths;
 mod retries;
+mod second_chances;
 mod steering;
 mod topologies;
 mod validation;

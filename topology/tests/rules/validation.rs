@@ -37,6 +37,47 @@ fn layered(project: &str, plan: &str, origins: [SettingsOrigin; 2]) -> Result<Pl
 }
 
 #[test]
+fn one_agent_is_stored_in_the_same_way_as_a_name_and_as_a_list() {
+    let stored = |agent: &str| {
+        let plan = validate(&format!(
+            "agent = {agent}\nagents.a.command = 'true'\npackages = [{{ id = 'p', writes = ['p'] }}]"
+        ));
+        serde_json::to_value(plan).unwrap()
+    };
+    let plan = stored("'a'");
+    assert_eq!(plan["agent"], "a");
+    assert_eq!(plan["packages"]["p"]["agent"]["named"], "a");
+    assert!(!plan.to_string().contains("fallback") && !plan.to_string().contains("rounds"));
+    assert_eq!(stored("['a']"), plan);
+}
+
+#[test]
+fn a_list_of_agents_is_replaced_whole_and_its_last_agent_takes_the_other_roles() {
+    let plan = validate(
+        "agent = ['a', 'b']\njudge = true\ntopology = 'manager'\n\
+         agents = { a.command = 'true', b.command = 'true', c.command = 'true', d.command = 'true' }
+         packages = [
+             { id = 'default', writes = ['p'] },
+             { id = 'one', writes = ['q'], agent = 'a' },
+             { id = 'own', writes = ['r'], agent = ['a', 'a', 'c'] },
+         ]",
+    );
+    let lists = plan.packages.values();
+    let lists: Vec<String> = lists.map(|it| it.agent_names().collect()).collect();
+    assert_eq!(lists, ["ab", "a", "aac"]);
+    assert_eq!(
+        [plan.planner(), plan.manager(), plan.judge()],
+        [Some("b"); 3]
+    );
+    let in_use: Vec<_> = plan.agents_in_use().map(|(name, _)| name).collect();
+    assert_eq!(in_use, ["a", "b", "c"]);
+    assert_eq!(
+        plan.warnings(),
+        ["package own never gets to the agent c, because `limits.attempts` is 2. Raise it to 3"]
+    );
+}
+
+#[test]
 fn a_bad_setting_is_refused_with_its_line_cause_and_fix() {
     for (settings, cause, fix) in [
         (
@@ -44,6 +85,27 @@ fn a_bad_setting_is_refused_with_its_line_cause_and_fix() {
             "unknown key \"protects\"",
             "did you mean \"protect\"?",
         ),
+        (
+            "agent = [] # here",
+            "list of agents is empty",
+            "name the agents",
+        ),
+        (
+            "agent = 3 # here",
+            "a string or a list of strings",
+            "in quotes",
+        ),
+        (
+            "agents.strong.command = 'true'\nagent = ['strong',\n'strng'] # here",
+            "the agent \"strng\" is not defined",
+            "did you mean \"strong\"?",
+        ),
+        (
+            &format!("agent = {:?} # here", ["a"; 17]),
+            "more than 16 agents",
+            "shorten it",
+        ),
+        ("review_rounds = 0 # here", "out of range", "1 to 64"),
         (
             "[limits]\njob = 1 # here",
             "unknown key \"job\"",
