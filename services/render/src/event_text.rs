@@ -222,12 +222,11 @@ pub fn describe_event(run: &Run, event: &Event) -> String {
         }
         Event::ReviewSettled {
             failure: Some(failure),
+            continues,
             ..
         } => {
-            format!(
-                "the revision is discarded and made again: {}",
-                failure.detail
-            )
+            let next = if *continues { " and made again" } else { "" };
+            format!("the revision is discarded{next}: {}", failure.detail)
         }
         Event::ReviewSettled { adopted: true, .. } => {
             "the revision replaces the original".to_owned()

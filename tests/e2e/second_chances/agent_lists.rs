@@ -54,6 +54,24 @@ fn the_attempt_limit_holds_and_the_last_agent_makes_all_further_attempts() {
 }
 
 #[test]
+fn an_objection_of_the_judge_moves_to_the_next_agent_too() {
+    let run = project().run(&plan(&format!(
+        r#"agent = ["cheap", "strong"]
+        judge = "wise"
+        agents.cheap.command = "echo good enough > a"
+        agents.strong.command = "grep -q 'It is rough' && echo good > a"
+        agents.wise.command = '''
+        if grep -q enough a; then printf 'It is rough.\nVERDICT: reject'
+        else echo VERDICT: accept; fi'''
+        {PACKAGE}"#
+    )));
+    assert_eq!(
+        agents(&run.exits(0)),
+        ["cheap 1 $0", "strong 1 $0 succeeded"]
+    );
+}
+
+#[test]
 fn neither_an_interruption_nor_a_message_moves_to_the_next_agent() {
     let project = project();
     let run = project.start(&plan(&format!(

@@ -268,7 +268,7 @@ pub enum Event {
         /// a discarded revision is made again.
         #[serde(default, skip_serializing_if = "crate::is_default")]
         continues: bool,
-        /// Why the revision was discarded, if it is made again.
+        /// Why the revision was discarded, if it failed or its evidence was worse.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         failure: Option<Failure>,
     },

@@ -94,16 +94,16 @@ impl Run {
     /// Returns the event that keeps the package's change. A revision that failed is made again,
     /// unless its agent declined to make it, or another one would be a retry on a hidden check.
     fn discard_revision(&self, package: &PackageId, failure: Option<Failure>) -> Event {
-        let failure = failure.filter(|failure| {
+        let earns_retry = |failure: &Failure| {
             let has_declined = matches!(
                 failure.reason,
                 FailureReason::Abstained | FailureReason::NoChange | FailureReason::Unanswered
             );
-            !has_declined && !failure.hidden && self.has_review_round_left(package)
-        });
+            !has_declined && !failure.hidden
+        };
         Event::ReviewSettled {
             adopted: false,
-            continues: failure.is_some(),
+            continues: failure.iter().any(earns_retry) && self.has_review_round_left(package),
             failure,
         }
     }

@@ -8,7 +8,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::TestRunner;
 use ropewalk_simulator::fake_environment::run_check;
-use ropewalk_simulator::plans::check;
+use ropewalk_simulator::plans::{check, judge};
 use ropewalk_simulator::seeded;
 use ropewalk_simulator::simulator::{Request, Simulator};
 use ropewalk_topology::{
@@ -16,10 +16,11 @@ use ropewalk_topology::{
 };
 
 /// What an attempt may do. The package lists the check `own`, and no package lists the others.
-const ATTEMPTS: [&str; 9] = [
+const ATTEMPTS: [&str; 10] = [
     "%=one",
     "%=two",
     "%=three",
+    "%=rough",
     "%=bad",
     "%=bad %#2=slow",
     "%=slow",
@@ -54,8 +55,9 @@ fn scenarios() -> impl Strategy<Value = Scenario> {
     let requests = prop::collection::vec((0..4_usize).prop_map(Request::Tell), 0..3);
     (packages, settings, requests, any::<u64>()).prop_map(|(packages, settings, requests, seed)| {
         let (topology, candidates, review, attempts, usd) = settings;
+        let judge = judge("It is rough.");
         let mut plan = format!(
-            "topology = '{topology}'\ncandidates = {candidates}\n{review}\njudge = 'reader'\n\
+            "topology = '{topology}'\ncandidates = {candidates}\n{review}\n{judge}\
              limits = {{ attempts = {attempts}, usd = {usd} }}\n\
              [agents.reader]\ncommand = 'true'\n"
         );
