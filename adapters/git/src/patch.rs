@@ -86,14 +86,21 @@ pub fn diff_texts(
     (old_label, old): (&str, &[u8]),
     (new_label, new): (&str, &[u8]),
 ) -> Result<Vec<u8>> {
+    let hunks = hunks_between(old, new)?;
+    if hunks.is_empty() {
+        return Ok(hunks);
+    }
+    let header = format!("--- {old_label}\n+++ {new_label}\n");
+    Ok([header.into_bytes(), hunks].concat())
+}
+
+/// Returns the hunks of a unified diff of two texts, without the header lines before them.
+pub(crate) fn hunks_between(old: &[u8], new: &[u8]) -> Result<Vec<u8>> {
     let mut options = DiffOptions::new();
-    options.force_text(true);
+    options.force_text(true).indent_heuristic(true);
     let diff = Patch::from_buffers(old, None, new, None, Some(&mut options))?.to_buf()?;
-    let Some(first_hunk) = diff.find("\n@@") else {
-        return Ok(Vec::new());
-    };
-    let header = format!("--- {old_label}\n+++ {new_label}");
-    Ok([header.as_bytes(), &diff[first_hunk..]].concat())
+    let start = diff.find("\n@@").map_or(diff.len(), |before| before + 1);
+    Ok(diff[start..].to_vec())
 }
 
 /// Runs `git diff-tree` with options that make the patch independent of the user's configuration.

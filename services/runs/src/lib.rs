@@ -36,7 +36,7 @@ pub use local::{
     BackgroundProcess, BackgroundTask, DEFAULT_LEASE, Driver, LocalRunService, RunDriver, claim_run,
 };
 pub use log_reader::{LogPage, LogReader};
-pub use merge::{MergeResult, Merger};
+pub use merge::{CheckoutState, MergeResult, Merger, rebase_onto_checkout};
 pub use package_ids::{find_package, require_package};
 pub use report::{ReportOptions, RunReport, RunStatus};
 pub use requests::{

@@ -6,8 +6,9 @@
 use std::sync::Arc;
 
 use ropewalk_actors::{Error, commit_time};
-use ropewalk_git::{CommitTime, Repository};
+use ropewalk_git::{CommitTime, MergeLock, Repository};
 use ropewalk_topology::{CommitId, Run, RunId, Snapshot, Verdict, text};
+use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::task::block_in_place;
 
@@ -50,6 +51,46 @@ pub enum MergeResult {
     NotVerified,
 }
 
+/// How the current branch of a checkout relates to a verified run.
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct CheckoutState {
+    /// The branch that is checked out.
+    pub branch: String,
+    /// Whether the branch has the run's result.
+    pub is_merged: bool,
+    /// Whether the branch has moved away from the run's base, so that a merge needs a rebase.
+    pub has_moved: bool,
+}
+
+impl CheckoutState {
+    /// Compares the branch with the run. For a run that started from uncommitted work, only a merge
+    /// finds out how the checkout's files relate to it. This function blocks.
+    pub fn of(checkout: &Repository, run: &Run) -> Result<Self, Error> {
+        let mut state = Self {
+            branch: current_branch(checkout)?,
+            is_merged: false,
+            has_moved: false,
+        };
+        if let Ok(result) = run.verified_result()
+            && !run.has_uncommitted_base()
+        {
+            let head = checkout.resolve("HEAD")?;
+            state.is_merged = is_merged(checkout, &head, result)?;
+            state.has_moved = !state.is_merged && !is_on_the_way(checkout, &head, run, result)?;
+        }
+        Ok(state)
+    }
+}
+
+/// Returns the rebase after which `run` can be merged into `checkout`. This function blocks.
+pub fn rebase_onto_checkout(checkout: &Repository, run: &Run) -> Result<RebaseRequest, Error> {
+    if run.has_uncommitted_base() {
+        let work = checkout.snapshot_uncommitted_work(commit_time(run))?;
+        return Ok(RebaseRequest::onto(&work.snapshot.commit, work.differs_from_head));
+    }
+    Ok(RebaseRequest::onto(&checkout.resolve("HEAD")?.commit, false))
+}
+
 /// The result of one try to bring a run's work into the checkout.
 enum Step {
     Done(MergeResult),
@@ -63,10 +104,8 @@ impl Merger<'_> {
     pub async fn merge(&self, run: &RunId) -> Result<(MergeResult, RunId), ServiceError> {
         let mut run = self.service.log(run).await?.run;
         run.verified_result()?;
-        let on_wait = || (self.on_step)("Waiting for another merge in this repository.");
-        let lock = block_in_place(|| self.checkout.lock_for_merging(on_wait));
-        let _lock = lock.map_err(Error::from)?;
-        let branch = self.current_branch()?;
+        let _lock = self.lock()?;
+        let branch = current_branch(self.checkout)?;
 
         for _ in 0..=MAX_REBASES {
             let result = run.verified_result()?;
@@ -92,9 +131,29 @@ impl Merger<'_> {
         Err(Error::fault(cause, "merge again when it is quieter").into())
     }
 
+    /// Merges this very run into `branch`, which must be checked out. Returns `None`, and changes
+    /// nothing, if the run would have to be rebased first.
+    pub fn merge_unless_moved(
+        &self,
+        run: &Run,
+        branch: &str,
+    ) -> Result<Option<MergeResult>, ServiceError> {
+        let result = run.verified_result()?;
+        let _lock = self.lock()?;
+        match block_in_place(|| self.try_merging(run, result, branch))? {
+            Step::Done(result) => Ok(Some(result)),
+            Step::Rebase(_) => Ok(None),
+        }
+    }
+
+    fn lock(&self) -> Result<MergeLock, Error> {
+        let on_wait = || (self.on_step)("Waiting for another merge in this repository.");
+        Ok(block_in_place(|| self.checkout.lock_for_merging(on_wait))?)
+    }
+
     fn try_merging(&self, run: &Run, result: &Snapshot, branch: &str) -> Result<Step, Error> {
         let git = self.checkout;
-        if self.current_branch()? != branch {
+        if current_branch(git)? != branch {
             let cause = format!("{branch} is no longer checked out");
             return Err(Error::refused(cause, "check it out, and merge again"));
         }
@@ -105,11 +164,7 @@ impl Merger<'_> {
         if is_merged(git, &head, result)? {
             return Ok(Step::Done(MergeResult::AlreadyMerged));
         }
-        // A branch that is behind the base would also get commits that are not the run's.
-        let is_on_the_way = head.commit == run.base().commit
-            || (git.ref_contains(head.commit.as_str(), &run.base().commit)?
-                && git.ref_contains(result.commit.as_str(), &head.commit)?);
-        if !is_on_the_way {
+        if !is_on_the_way(git, &head, run, result)? {
             return Ok(Step::Rebase(RebaseRequest::onto(&head.commit, false)));
         }
 
@@ -178,15 +233,6 @@ impl Merger<'_> {
         ))
     }
 
-    fn current_branch(&self) -> Result<String, Error> {
-        block_in_place(|| self.checkout.current_branch())?.ok_or_else(|| {
-            Error::refused(
-                "no branch is checked out",
-                "check out the branch to merge into",
-            )
-        })
-    }
-
     /// A daemon that works on a remote pushes its result there.
     async fn fetch_if_missing(&self, run: &Run, result: &Snapshot) -> Result<(), ServiceError> {
         if self
@@ -216,6 +262,29 @@ impl Merger<'_> {
         let fetched = block_in_place(|| self.checkout.fetch_commit(&url, &result.commit));
         Ok(fetched.map_err(Error::from)?)
     }
+}
+
+fn current_branch(checkout: &Repository) -> Result<String, Error> {
+    block_in_place(|| checkout.current_branch())?.ok_or_else(|| {
+        Error::refused(
+            "no branch is checked out",
+            "check out the branch to merge into",
+        )
+    })
+}
+
+/// Returns whether `head` is the run's base or one of its commits. A branch that is behind the base
+/// is not, because it would also get commits that are not the run's.
+fn is_on_the_way(
+    git: &Repository,
+    head: &Snapshot,
+    run: &Run,
+    result: &Snapshot,
+) -> Result<bool, Error> {
+    let base = &run.base().commit;
+    Ok(head.commit == *base
+        || (git.ref_contains(head.commit.as_str(), base)?
+            && git.ref_contains(result.commit.as_str(), &head.commit)?))
 }
 
 /// Returns whether `head` has `result` in its history or, as after a squash, has the same files.

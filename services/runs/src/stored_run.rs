@@ -68,7 +68,7 @@ impl StoredRun {
     }
 
     /// The URL that the run works on, if it was submitted with one.
-    pub(crate) fn remote(&self) -> Option<&str> {
+    pub fn remote(&self) -> Option<&str> {
         self.entry.job.as_ref()?.remote.as_deref()
     }
 

@@ -191,6 +191,14 @@ impl<'a> Attributes<'a> {
             .is_some_and(|driver| driver == "union"))
     }
 
+    /// Whether the path has `linguist-generated` or `-diff`, which mark files that nobody reads.
+    pub fn is_generated(&mut self, path: &RepoPath) -> Result<bool> {
+        let found = self.lookup(path)?;
+        Ok(found.state("linguist-generated") == Some(&State::Set)
+            || found.value("linguist-generated").as_deref() == Some("true")
+            || found.state("diff") == Some(&State::Unset))
+    }
+
     /// Returns the length of a conflict marker in this file, or `None` if the file is not compared
     /// as text.
     pub fn conflict_marker_size(&mut self, path: &RepoPath) -> Result<Option<usize>> {

@@ -2,6 +2,7 @@
 
 mod capture;
 mod checkout;
+mod file_diff;
 mod filters;
 mod fixture;
 mod layouts;

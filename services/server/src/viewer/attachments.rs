@@ -11,8 +11,9 @@ use ropewalk_topology::{
     Assessment, CaptureResult, CommitId, Digest, Event, EventRecord, Judgement, Run, text,
 };
 use serde::{Serialize, Serializer};
+use tokio::task::block_in_place;
 
-/// Of a longer text, only the start and the end are shown.
+/// Of a longer text, only the start and the end are shown. A longer diff still names every file.
 const MAX_TEXT_BYTES: usize = 512 << 10;
 
 /// A text that the page shows with an event.
@@ -248,7 +249,8 @@ impl TextKey {
             }
             Self::Diff(from, to) => {
                 let repository = open_repository()?;
-                tokio::task::block_in_place(|| repository.diff(from, to))?
+                let text = block_in_place(|| repository.readable_diff(from, to, MAX_TEXT_BYTES))?;
+                return Ok(LoadedText { text });
             }
         };
         let stored = String::from_utf8_lossy(&bytes);

@@ -13,6 +13,7 @@ mod lanes;
 mod overview;
 mod page;
 mod permissions;
+mod review;
 mod rows;
 mod run_cache;
 mod run_list;

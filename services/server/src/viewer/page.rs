@@ -17,6 +17,7 @@ use super::document::EscapedJson;
 use super::index::LogIndex;
 use super::lanes::LaneDetails;
 use super::overview::Overview;
+use super::review;
 
 /// A browser holds a saved page in memory, so texts are left out once they add up to this.
 const MAX_SAVED_TEXT_BYTES: usize = 64 << 20;
@@ -37,6 +38,9 @@ pub async fn saved_page(store: &Store, stored: &StoredRun) -> Result<String, Err
     let mut details = String::new();
     for (number, lane) in index.lanes.iter().enumerate() {
         details += &embed(&format!("lanes/{number}"), &LaneDetails::new(stored, lane)).0;
+    }
+    for (id, document) in review::saved_documents(stored) {
+        details += &embed(&id, &document).0;
     }
     details += &embed_texts(store, stored, &index).await;
     Ok(page("'none'", overview, PreEscaped(details)))

@@ -12,6 +12,7 @@ use super::attachments::LoadedText;
 use super::experiments::{ExperimentPage, ExperimentSummary};
 use super::lanes::LaneDetails;
 use super::overview::Overview;
+use super::review::{AvailableActions, FileContent, Review, StartedRun};
 use super::run_list::RunList;
 
 const PATH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../page/src/documents.ts");
@@ -40,6 +41,7 @@ fn generate() -> String {
     generator.subschema_for::<LoadedText>();
     generator.subschema_for::<Overview>();
     generator.subschema_for::<RunList>();
+    generator.subschema_for::<(AvailableActions, FileContent, Review, StartedRun)>();
 
     let mut output = format!(
         "// The types of the JSON documents that the server sends. They are generated from\n\
