@@ -22,6 +22,16 @@ export type Attachment = {
 
 export type AttachmentStyle = "brief" | "claim" | "context" | "diff" | "output" | "reply" | "violation";
 
+export type AvailableActions = {
+  refusal: string | null;
+  checkout: CheckoutState | null;
+  merge_refusal: string | null;
+  has_uncommitted_base: boolean;
+  pull_request: PullRequestState | null;
+  is_pull_request_queued: boolean;
+  set_aside_reason: string | null;
+};
+
 export type BundleId = Digest;
 
 export type CallEnded = {
@@ -62,9 +72,21 @@ export type CheckReport = {
   flaky: boolean;
 };
 
+export type CheckoutState = {
+  branch: string;
+  is_merged: boolean;
+  has_moved: boolean;
+};
+
 export type Class = "denied_no_effect" | "failed_fix" | "inconclusive" | "unverified_proposal" | "verified_success";
 
 export type CommitId = string;
+
+export type Comparison = {
+  from: CommitId;
+  to: CommitId;
+  files: Array<ReviewFile>;
+};
 
 export type Cost = {
   usd_micros: Usd;
@@ -127,6 +149,15 @@ export type ExperimentSummary = {
   is_complete: boolean;
   cost: Cost;
   kept_at_ms: number;
+};
+
+export type FileCategory = "binary" | "generated" | "lock" | "source";
+
+export type FileContent = {
+  hunks: string | null;
+  old_text: string | null;
+  old_image: string | null;
+  new_image: string | null;
 };
 
 export type Finding = {
@@ -286,6 +317,23 @@ export type Request = {
   refusal: string | null;
 };
 
+export type Review = {
+  comparisons: Array<Comparison>;
+};
+
+export type ReviewFile = {
+  path: string;
+  renamed_from: string | null;
+  kind: ChangeKind;
+  category: FileCategory;
+  added: number;
+  removed: number;
+  old_bytes: number | null;
+  new_bytes: number | null;
+  new_mode: string | null;
+  packages: Array<PackageId>;
+};
+
 export type RunEntry = {
   run: RunId;
   goal: string;
@@ -359,6 +407,10 @@ export type SpanView = {
   ruled: number | null;
   cost: Cost;
   is_critical: boolean;
+};
+
+export type StartedRun = {
+  run: RunId | null;
 };
 
 export type Status = "fail" | "pass" | "unknown";

@@ -2,17 +2,9 @@
 
 import { createContext } from "preact";
 import { useState } from "preact/hooks";
+import { withStorage } from "./storage";
 
 export const Theme = createContext("light");
-
-/** A browser may deny a saved file access to storage. The choice then lasts until a reload. */
-function withStorage<T>(use: (storage: Storage) => T): T | undefined {
-  try {
-    return use(localStorage);
-  } catch {
-    return undefined;
-  }
-}
 
 const initialTheme = () =>
   withStorage((storage) => storage.getItem("theme")) ??

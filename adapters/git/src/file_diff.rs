@@ -68,7 +68,10 @@ impl FileDiff {
         let path = name(&self.path);
         let old_path = name(self.renamed_from.as_ref().unwrap_or(&self.path));
         let mut header = format!("diff --git a/{old_path} b/{path}\n");
-        header += &match (self.old.map(FileVersion::mode), self.new.map(FileVersion::mode)) {
+        header += &match (
+            self.old.map(FileVersion::mode),
+            self.new.map(FileVersion::mode),
+        ) {
             (None, Some(new)) => format!("new file mode {new:o}\n"),
             (Some(old), None) => format!("deleted file mode {old:o}\n"),
             (Some(old), Some(new)) if old != new => format!("old mode {old:o}\nnew mode {new:o}\n"),

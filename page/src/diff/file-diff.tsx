@@ -7,6 +7,7 @@ import {
   Decoration,
   Diff,
   expandFromRawCode,
+  getChangeKey,
   Hunk,
   type HunkData,
   parseDiff,
@@ -16,8 +17,8 @@ import {
 import { count } from "../format";
 import { highlight } from "./highlight";
 
-/** A long diff is shown in steps of this many lines, so that it never freezes the page. */
-const STEP_LINES = 1000;
+/** A long diff starts with this many lines, so that it does not freeze the page. */
+export const STEP_LINES = 1000;
 /** The number of unchanged lines that one press of a button unfolds next to a hunk. */
 const UNFOLD_LINES = 20;
 
@@ -32,13 +33,12 @@ interface FileDiffProps {
   /** The file's text before the change. With it, the unchanged lines can be unfolded. */
   oldText?: string;
   layout?: ViewType;
-  /** What to show below lines, by the key that `getChangeKey` gives each line. */
-  belowLines?: Record<string, ComponentChildren>;
+  renderBelowLine?: (line: ChangeData) => ComponentChildren;
   renderLineNumber?: RenderGutter;
 }
 
 export function FileDiff(props: FileDiffProps) {
-  const { path, layout = "unified", belowLines, renderLineNumber } = props;
+  const { path, layout = "unified", renderBelowLine, renderLineNumber } = props;
   const file = useMemo(() => parse(props.hunks, props.oldText), [props.hunks, props.oldText]);
   const [unfolded, setUnfolded] = useState<LineRange[]>([]);
   const [maxLines, setMaxLines] = useState(STEP_LINES);
@@ -54,6 +54,10 @@ export function FileDiff(props: FileDiffProps) {
     return { inOrder, paired, hiddenLines, tokens: highlight(path, paired, file.oldText) };
   }, [file, path, unfolded, maxLines]);
 
+  const lines = inOrder.flatMap((hunk) => hunk.changes);
+  const belowLines =
+    renderBelowLine &&
+    Object.fromEntries(lines.map((line) => [getChangeKey(line), renderBelowLine(line)]));
   const unchanged = (before?: HunkData, after?: HunkData) => {
     const start = before ? before.oldStart + before.oldLines : 1;
     const end = after ? after.oldStart : file.oldLines.length + 1;

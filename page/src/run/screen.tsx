@@ -4,6 +4,8 @@ import { useCallback, useMemo } from "preact/hooks";
 import { embedded, fetchJson, type LoadError, usePolled } from "../api";
 import { Alert, Card, Facts, Placeholder } from "../components";
 import type { Overview } from "../documents";
+import { ReviewBanner } from "../review/link";
+import { ReviewScreen } from "../review/screen";
 import { useKeys, useTitle } from "../route";
 import { type Run, RunContext, useRun } from "./context";
 import { Spending } from "./cost";
@@ -77,12 +79,20 @@ function Screen({
   );
   useTitle(`${run.state}: ${run.report.goal.slice(0, 80)}`);
   useKeys(Object.fromEntries(SECTIONS.map((section, index) => [index + 1, () => goTo(section)])));
+  if (kind === "review") {
+    return (
+      <RunContext.Provider value={run}>
+        <ReviewScreen selectedPath={name} runError={error} />
+      </RunContext.Provider>
+    );
+  }
   return (
     <RunContext.Provider value={run}>
       <div class="split">
         <main>
           <Alert error={error} />
           <Outcome />
+          <ReviewBanner />
           <nav class="sections" aria-label="Sections">
             {SECTIONS.map((section) => (
               <button key={section} type="button" class="quiet" onClick={() => goTo(section)}>

@@ -86,9 +86,15 @@ impl CheckoutState {
 pub fn rebase_onto_checkout(checkout: &Repository, run: &Run) -> Result<RebaseRequest, Error> {
     if run.has_uncommitted_base() {
         let work = checkout.snapshot_uncommitted_work(commit_time(run))?;
-        return Ok(RebaseRequest::onto(&work.snapshot.commit, work.differs_from_head));
+        return Ok(RebaseRequest::onto(
+            &work.snapshot.commit,
+            work.differs_from_head,
+        ));
     }
-    Ok(RebaseRequest::onto(&checkout.resolve("HEAD")?.commit, false))
+    Ok(RebaseRequest::onto(
+        &checkout.resolve("HEAD")?.commit,
+        false,
+    ))
 }
 
 /// The result of one try to bring a run's work into the checkout.

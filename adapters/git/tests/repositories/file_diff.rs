@@ -27,7 +27,8 @@ fn every_file_is_listed_with_the_counts_and_renames_that_git_finds() {
             let old_path = old_path.unwrap_or_default();
             listed.push(format!("{counts}\t{old_path}{}", file.path));
         }
-        let by_git = after.sh("git checkout -q HEAD~ .gitattributes; git diff --numstat HEAD~ HEAD");
+        let by_git =
+            after.sh("git checkout -q HEAD~ .gitattributes; git diff --numstat HEAD~ HEAD");
         assert_eq!(listed.join("\n"), by_git.trim());
 
         // The change's own attributes do not count.
@@ -42,7 +43,9 @@ fn a_readable_diff_leaves_out_binary_content_and_the_largest_file_but_no_name() 
     hermetic(|| {
         let before = Project::new(BASE);
         let after = before.after(CHANGE);
-        let diff = after.repository.readable_diff(&before.base, &after.base, 2000);
+        let diff = after
+            .repository
+            .readable_diff(&before.base, &after.base, 2000);
         let diff = diff.unwrap();
         for expected in [
             "rename from moved\nrename to new name\n@@ -98,3 +98,4 @@",

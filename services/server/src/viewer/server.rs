@@ -26,6 +26,7 @@ use super::experiments;
 use super::lanes::LaneDetails;
 use super::overview::{self, Overview};
 use super::page::live_page;
+use super::review;
 use super::run_cache::{CachedRun, RunCache};
 use super::run_list::{PAGE_SIZE, RunList};
 use super::same_origin::{cross_origin_problem, require_same_origin};
@@ -68,6 +69,7 @@ impl Server {
             .route("/ui/runs/{run}/cancel", post(cancel))
             .route("/ui/experiments", get(list_experiments))
             .route("/ui/experiments/{id}", get(get_experiment))
+            .merge(review::routes())
             .layer(middleware::from_fn_with_state(
                 listening_on,
                 require_same_origin,
@@ -78,8 +80,16 @@ impl Server {
         actions.wait_for_runs().await;
     }
 
+    /// Lets the operator's service drive runs. Another tenant's requests wait for a daemon.
+    pub(super) fn with_driver(&self, service: LocalRunService) -> LocalRunService {
+        if !service.caller().is_operator() {
+            return service;
+        }
+        service.with_driver(self.actions.driver.clone())
+    }
+
     /// Returns the run whose id starts with `prefix`, if the caller may see it.
-    async fn find_run(
+    pub(super) async fn find_run(
         &self,
         service: &LocalRunService,
         prefix: &str,

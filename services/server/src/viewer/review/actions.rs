@@ -41,9 +41,10 @@ impl AvailableActions {
         let refusal = run.verified_result().err().map(|cause| cause.to_string());
         let checkout = match refusal {
             Some(_) => None,
-            None => Some(checkout_to_merge_into(service, stored).and_then(|checkout| {
-                block_in_place(|| CheckoutState::of(&checkout, run))
-            })),
+            None => Some(
+                checkout_to_merge_into(service, stored)
+                    .and_then(|checkout| block_in_place(|| CheckoutState::of(&checkout, run))),
+            ),
         };
         let (checkout, merge_refusal) = match checkout.transpose() {
             Ok(state) => (state, None),

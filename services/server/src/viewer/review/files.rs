@@ -122,9 +122,10 @@ impl LoadedReview {
         let whole = writers(states().map(|(id, state)| (id, state.changed_paths())));
         let mut comparisons = vec![compare(&repository, &run.base().commit, to, &whole)?];
         if let Some(revision) = run.revision() {
-            let revised = writers(states().map(|(id, state)| {
-                (id, state.change.iter().flat_map(|change| &change.paths))
-            }));
+            let revised = writers(
+                states()
+                    .map(|(id, state)| (id, state.change.iter().flat_map(|change| &change.paths))),
+            );
             comparisons.push(compare(&repository, &revision.result.commit, to, &revised)?);
         }
         Ok(Some(Self {
@@ -145,8 +146,8 @@ impl LoadedReview {
         let diff = &file.diff;
         let hunks = self.repository.hunks(diff)?;
         let hunks = (hunks.len() <= MAX_HUNKS_BYTES).then(|| lossy(&hunks));
-        let has_unchanged_lines =
-            file.kind == ChangeKind::Modified && hunks.as_ref().is_some_and(|text| !text.is_empty());
+        let has_unchanged_lines = file.kind == ChangeKind::Modified
+            && hunks.as_ref().is_some_and(|text| !text.is_empty());
         let old_text = match diff.old {
             Some(old) if has_unchanged_lines && old.bytes <= MAX_OLD_TEXT_BYTES => {
                 Some(lossy(&self.repository.read_version(Some(old))?))

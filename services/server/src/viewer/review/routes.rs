@@ -83,7 +83,13 @@ async fn get_file(
     CallerRunService(service): CallerRunService,
     Path((run, from, to, index)): Path<(String, String, String, usize)>,
 ) -> Result<EscapedJson, Problem> {
-    let not_found = || Problem::new(404, "the run's change has no such file", "load the page again");
+    let not_found = || {
+        Problem::new(
+            404,
+            "the run's change has no such file",
+            "load the page again",
+        )
+    };
     let loaded = cache.get(&server, &service, &run).await?;
     let loaded = loaded.ok_or_else(not_found)?;
     let comparison = loaded.comparison(&from, &to).ok_or_else(not_found)?;

@@ -1,0 +1,97 @@
+// What the verdict rests on, in a column beside the change.
+
+import { Card, StateBadge } from "../components";
+import type { CheckReport, GateResult } from "../documents";
+import { count } from "../format";
+import { eventLink, useRun } from "../run/context";
+
+export function ReviewEvidence({ reveal }: { reveal: (path: string) => void }) {
+  const { report, contract, reasons } = useRun();
+  const warnings = [
+    ...report.notices,
+    ...(report.dropped.length > 0 ? [`Dropped packages: ${report.dropped.join(", ")}`] : []),
+  ];
+  const changedTests = report.tests_changed.map(({ path, kind }) => ({ path: String(path), kind }));
+  return (
+    <Card id="review-evidence" title="Criteria and evidence">
+      <div class="stack padded">
+        {reasons.map((reason) => (
+          <p key={reason}>{reason}</p>
+        ))}
+        {warnings.map((warning) => (
+          <p key={warning} class="status warning">
+            {warning}
+          </p>
+        ))}
+        {contract && <h3>Contract</h3>}
+        {contract && <p class="prose">{contract}</p>}
+        {changedTests.length > 0 && <h3>Tests that the change touches</h3>}
+        {changedTests.length > 0 && (
+          <ul>
+            {changedTests.map(({ path, kind }) => (
+              <li key={path}>
+                <button type="button" class="quiet place" onClick={() => reveal(path)}>
+                  {path}
+                </button>{" "}
+                <small>{kind}</small>
+              </li>
+            ))}
+          </ul>
+        )}
+        {report.checks.length > 0 && <h3>Checks on this result</h3>}
+        <ul>
+          {report.checks
+            .toSorted((a, b) => Number(a.status === "pass") - Number(b.status === "pass"))
+            .map((check) => (
+              <Check key={check.id} check={check} />
+            ))}
+        </ul>
+        {report.gates.length > 0 && <h3>The evaluator's gates</h3>}
+        <div>
+          {report.gates.map((gate) => (
+            <Gate key={gate.gate} gate={gate} />
+          ))}
+        </div>
+      </div>
+    </Card>
+  );
+}
+
+function Check({ check }: { check: CheckReport }) {
+  const { tests, still_failing: stillFailing } = check;
+  const facts = [
+    tests && `${tests.passed} of ${count(tests.run, "test")} passed`,
+    stillFailing.length > 0 && `${count(stillFailing.length, "test")} failed before the change too`,
+    check.flaky && "flaky",
+  ];
+  return (
+    <li class="result">
+      <StateBadge name={check.status} />
+      <span>
+        {check.id} <small>{facts.filter(Boolean).join(", ")}</small>
+      </span>
+    </li>
+  );
+}
+
+function Gate({ gate: { gate, status, findings } }: { gate: GateResult }) {
+  const run = useRun();
+  return (
+    <details open={status !== "pass"}>
+      <summary class="result">
+        <StateBadge name={status} /> {gate}
+      </summary>
+      <ul>
+        {findings.length === 0 && <li class="muted">There was nothing to check.</li>}
+        {findings.map(({ text, evidence }) => {
+          const event = run.evidence[evidence.at(-1) ?? ""];
+          return (
+            <li key={text}>
+              {text} {event !== undefined && <a href={eventLink(run, event)}>Output</a>}
+            </li>
+          );
+        })}
+      </ul>
+    </details>
+  );
+}
