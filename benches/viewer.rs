@@ -1,7 +1,8 @@
-//! Measures the web page on a very large run: `cargo bench --bench viewer`.
+//! Measures the web page on a large change and on a large run: `cargo bench --bench viewer`.
 //!
-//! It needs Chromium, and `npm ci` in `page/`. The benchmark runs a thousand scripted packages, and
-//! then inserts made-up model calls into a copy of that run's log.
+//! It needs Chromium, and `npm ci` in `page/`. The large change has a thousand files. For the large
+//! run, the benchmark runs a thousand scripted packages, and then inserts made-up model calls into
+//! a copy of that run's log.
 
 use std::fs;
 use std::io::{BufRead, BufReader};
@@ -18,32 +19,51 @@ use uuid::Uuid;
 const PACKAGES: usize = 1000;
 const CALLS_PER_ATTEMPT: usize = 48;
 const ROPEWALK: &str = env!("CARGO_BIN_EXE_ropewalk");
-const MEASURE_SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/page/tests/measure.js");
+const SCRIPTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/page/tests");
+
+/// Commits 200 directories with five Rust files of 300 lines each.
+const REVIEW_BASE: &str = r#"
+for directory in $(seq -f 'module_%03g' 200); do
+    mkdir $directory
+    for file in a b c d e; do
+        seq -f "pub fn ${file}_%g() -> &'static str { \"$directory\" }" 300 > $directory/$file.rs
+    done
+done
+git add -A && git -c user.name=B -c user.email=b@example.com commit -qm Files
+"#;
+
+/// Changes thirty lines in each of those files, and renames one file in each directory.
+const REVIEW_PLAN: &str = r#"
+goal = "Change a thousand files"
+checks.ok.run = "true"
+[[packages]]
+id = "port"
+each = ["module_*/"]
+task = "Port {path}"
+command = 'cd "$ROPEWALK_ITEM"; sed -i "/_[0-9]*0(/s/pub fn/pub const fn/" *.rs; mv e.rs f.rs'
+"#;
 
 #[tokio::main]
 async fn main() {
+    measure_large_review().await;
+    measure_large_log().await;
+}
+
+async fn measure_large_review() {
     let directory = TempDir::new().unwrap();
     let project = Project::create(directory.path());
-    fs::write(directory.path().join("plan.toml"), plan()).unwrap();
-    project.run(ROPEWALK, &["run", "../plan.toml"]);
+    project.run("sh", &["-ec", REVIEW_BASE]);
+    let store = project.run_plan(REVIEW_PLAN).await;
+    let runs = store.runs(None, 1).await.unwrap();
+    project.measure_pages("measure-review.js", &runs[0].run);
+}
 
-    let store = Store::open(&project.state).await.unwrap();
+async fn measure_large_log() {
+    let directory = TempDir::new().unwrap();
+    let project = Project::create(directory.path());
+    let store = project.run_plan(&plan()).await;
     let run = copy_run_with_calls(&store, &project.repository).await;
-    let saved_page = directory.path().join("run.html");
-    let saved_page = saved_page.to_str().unwrap();
-    project.run(ROPEWALK, &["show", run.as_str(), "--html", saved_page]);
-
-    let mut server = project.command(ROPEWALK).arg("ui").spawn().unwrap();
-    let mut url = String::new();
-    let mut server_output = BufReader::new(server.stdout.take().unwrap());
-    server_output.read_line(&mut url).unwrap();
-    let measurement = Command::new("node")
-        .args([MEASURE_SCRIPT, run.as_str(), url.trim()])
-        .arg(format!("file://{saved_page}"))
-        .status();
-    server.kill().unwrap();
-    server.wait().unwrap();
-    assert!(measurement.unwrap().success());
+    project.measure_pages("measure.js", &run);
 }
 
 /// A repository with one empty commit, and a state directory of its own.
@@ -80,6 +100,32 @@ impl Project {
     fn run(&self, program: &str, arguments: &[&str]) {
         let output = self.command(program).args(arguments).output().unwrap();
         assert!(output.status.success(), "{program} {arguments:?}");
+    }
+
+    /// Runs a plan, and opens the store that has its run.
+    async fn run_plan(&self, plan: &str) -> Store {
+        fs::write(self.repository.with_file_name("plan.toml"), plan).unwrap();
+        self.run(ROPEWALK, &["run", "../plan.toml"]);
+        Store::open(&self.state).await.unwrap()
+    }
+
+    /// Runs a script from `page/tests/` on a run's live page and on its saved page.
+    fn measure_pages(&self, script: &str, run: &RunId) {
+        let saved_page = self.repository.with_file_name("run.html");
+        let saved_page = saved_page.to_str().unwrap();
+        self.run(ROPEWALK, &["show", run.as_str(), "--html", saved_page]);
+
+        let mut server = self.command(ROPEWALK).arg("ui").spawn().unwrap();
+        let mut url = String::new();
+        let mut server_output = BufReader::new(server.stdout.take().unwrap());
+        server_output.read_line(&mut url).unwrap();
+        let measurement = Command::new("node")
+            .args([&format!("{SCRIPTS}/{script}"), run.as_str(), url.trim()])
+            .arg(format!("file://{saved_page}"))
+            .status();
+        server.kill().unwrap();
+        server.wait().unwrap();
+        assert!(measurement.unwrap().success());
     }
 }
 

@@ -12,7 +12,6 @@ use crate::driver::TerminalDriver;
 use crate::exit::{CommandResult, ExitStatus};
 
 /// Returns what a run service needs to drive each run in a process of its own.
-#[allow(dead_code, reason = "`ui` and `mcp` are about to call this")]
 pub fn process(isolation: IsolationArgs) -> BackgroundProcess {
     BackgroundProcess {
         program: current_exe_path(),

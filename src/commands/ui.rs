@@ -13,8 +13,8 @@ use crate::driver::TerminalDriver;
 use crate::exit::{CommandResult, ExitStatus};
 use crate::listen::{self, parse_address};
 use crate::output::{self, Format};
-use crate::service;
 use crate::signals::interrupt_on_signal;
+use crate::{background, service};
 
 #[derive(Debug, Args)]
 pub struct UiArgs {
@@ -41,7 +41,7 @@ pub async fn run(args: UiArgs, format: Format) -> CommandResult {
 
     let driver = Arc::new(TerminalDriver::on_demand(args.isolation));
     let drivers = PageActions::new(driver, |error| _ = output::error(error));
-    let server = Server::new(store, &token, drivers);
+    let server = Server::new(store, &token, drivers, background::process(args.isolation));
     server.serve(listener, address.ip(), stop).await;
     Ok(ExitStatus::Done)
 }

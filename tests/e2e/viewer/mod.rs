@@ -1,6 +1,7 @@
 //! The web viewer: the `ui` command, and the page that `show --html` saves.
 
 mod browser;
+mod review;
 mod server;
 
 use std::io::{Read, Write};
@@ -44,10 +45,13 @@ impl Ui {
 
     /// Sends a request with a JSON body as the operator, and returns the status and the body.
     pub fn call_as_operator(&self, request: &str, body: &str) -> (u16, String) {
+        self.call_with_body(self.token(), request, body)
+    }
+
+    fn call_with_body(&self, token: &str, request: &str, body: &str) -> (u16, String) {
         let headers = format!(
-            "host: {}\r\nauthorization: Bearer {}\r\ncontent-length: {}",
+            "host: {}\r\nauthorization: Bearer {token}\r\ncontent-length: {}",
             self.address(),
-            self.token(),
             body.len()
         );
         self.send_with_body(request, &headers, body)

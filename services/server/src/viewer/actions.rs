@@ -93,7 +93,7 @@ fn request_of(run: &Run, package: PackageId) -> Option<Request> {
 /// daemon.
 #[derive(Clone)]
 pub struct PageActions {
-    pub(super) driver: Arc<dyn RunDriver>,
+    driver: Arc<dyn RunDriver>,
     on_error: fn(&Error),
     tasks: TaskTracker,
 }

@@ -12,7 +12,7 @@ use axum::http::request::Parts;
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Router, middleware};
-use ropewalk_runs::LocalRunService;
+use ropewalk_runs::{BackgroundProcess, LocalRunService};
 use ropewalk_store::Store;
 use ropewalk_topology::{Digest, Tenant};
 use serde::Deserialize;
@@ -40,18 +40,25 @@ pub struct Server {
     operator_token: Digest,
     cache: RunCache,
     actions: PageActions,
+    background: BackgroundProcess,
 }
 
 type ServerState = State<Arc<Server>>;
 
 impl Server {
     /// Creates a server at which `token` grants the operator's permissions.
-    pub fn new(store: Store, token: &str, actions: PageActions) -> Self {
+    pub fn new(
+        store: Store,
+        token: &str,
+        actions: PageActions,
+        background: BackgroundProcess,
+    ) -> Self {
         Self {
             store,
             operator_token: Digest::of(token),
             cache: RunCache::default(),
             actions,
+            background,
         }
     }
 
@@ -80,12 +87,13 @@ impl Server {
         actions.wait_for_runs().await;
     }
 
-    /// Lets the operator's service drive runs. Another tenant's requests wait for a daemon.
+    /// Lets the operator's service drive runs, each in a process that outlives this one. Another
+    /// tenant's requests wait for a daemon.
     pub(super) fn with_driver(&self, service: LocalRunService) -> LocalRunService {
         if !service.caller().is_operator() {
             return service;
         }
-        service.with_driver(self.actions.driver.clone())
+        service.in_background(self.background.clone())
     }
 
     /// Returns the run whose id starts with `prefix`, if the caller may see it.
