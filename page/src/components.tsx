@@ -73,8 +73,15 @@ export function Choice<T extends string>({ options, chosen, choose }: ChoiceProp
   );
 }
 
-/** A search field, which the `/` key focuses. It reports the lowercase words that were typed. */
-export function Search({ label, search }: { label: string; search: (words: string[]) => void }) {
+interface SearchFieldProps {
+  label: string;
+  /** If this is absent, the field keeps its own text. */
+  text?: string;
+  change: (text: string) => void;
+}
+
+/** A search field, which the `/` key focuses. */
+export function SearchField({ label, text, change }: SearchFieldProps) {
   const field = useRef<HTMLInputElement>(null);
   useKeys({ "/": () => field.current?.focus() });
   return (
@@ -83,11 +90,16 @@ export function Search({ label, search }: { label: string; search: (words: strin
       type="search"
       aria-label={label}
       placeholder={`${label}  /`}
-      onInput={(event) =>
-        search(event.currentTarget.value.toLowerCase().split(/\s+/).filter(Boolean))
-      }
+      value={text}
+      onInput={(event) => change(event.currentTarget.value)}
     />
   );
+}
+
+/** A search field that reports the lowercase words that were typed. */
+export function Search({ label, search }: { label: string; search: (words: string[]) => void }) {
+  const change = (text: string) => search(text.toLowerCase().split(/\s+/).filter(Boolean));
+  return <SearchField label={label} change={change} />;
 }
 
 export function containsAllWords(words: string[], text: string): boolean {

@@ -38,12 +38,20 @@ function File({ file, startsOpen }: { file: FilePatch; startsOpen: boolean }) {
   );
 }
 
-/** A file's path, after its earlier path if the file was renamed. */
+/** A file's path. A rename is written as git writes it, such as `src/{old.rs → new.rs}`. */
 export function FilePath({ path, oldPath }: { path: string; oldPath?: string | null }) {
+  if (!oldPath) return <code class="file-path">{path}</code>;
+  let shared = "";
+  for (const directory of path.split("/").slice(0, -1)) {
+    if (!oldPath.startsWith(`${shared}${directory}/`)) break;
+    shared += `${directory}/`;
+  }
   return (
     <code class="file-path">
-      {oldPath && <span class="muted">{oldPath} → </span>}
-      {path}
+      {shared && `${shared}{`}
+      <span class="muted">{oldPath.slice(shared.length)} → </span>
+      {path.slice(shared.length)}
+      {shared && "}"}
     </code>
   );
 }

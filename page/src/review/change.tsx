@@ -1,7 +1,7 @@
 // The three columns of a review: the list of files, their diffs, and the comments and evidence.
 
 import { useCallback, useEffect, useLayoutEffect, useMemo, useState } from "preact/hooks";
-import { Choice, containsAllWords, Search } from "../components";
+import { Choice, containsAllWords, SearchField } from "../components";
 import type { Comparison, ReviewFile } from "../documents";
 import { count, number } from "../format";
 import { withStorage } from "../storage";
@@ -9,13 +9,13 @@ import { Comments } from "./comments";
 import type { Comment, useDrafts } from "./drafts";
 import { ReviewEvidence } from "./evidence";
 import { File, fileElementId } from "./file";
-import { FileList } from "./file-list";
+import { byDirectory, FileList } from "./file-list";
 
 /** The list has every file, and the diffs are shown in pages of this many files. */
 const PAGE_FILES = 100;
 const LAYOUTS = ["Unified", "Side by side"] as const;
 
-/** Binary, lock and generated files start folded. So do files in which no line has changed. */
+/** Binary, lock and generated files start folded, as do files in which no line has changed. */
 const startsOpen = (file: ReviewFile) =>
   file.category === "source" && file.added + file.removed > 0;
 
@@ -29,7 +29,7 @@ interface ChangeProps {
 
 export function Change({ comparison, selectedPath, drafting }: ChangeProps) {
   const { from, to } = comparison;
-  const [words, setWords] = useState<string[]>([]);
+  const [query, setQuery] = useState("");
   const [page, setPage] = useState(0);
   const [layout, setLayout] = useLayout();
   const [hasSidePanels, setHasSidePanels] = useState(true);
@@ -37,28 +37,24 @@ export function Change({ comparison, selectedPath, drafting }: ChangeProps) {
   /** The file to scroll to. It is a new object for each request. */
   const [target, setTarget] = useState<{ index: number }>();
 
-  const all = useMemo(() => comparison.files.map((file, index) => ({ file, index })), [comparison]);
-  const matching = useMemo(
-    () =>
-      all.filter(({ file }) =>
-        containsAllWords(words, [file.path, file.renamed_from, ...file.packages].join(" ")),
-      ),
-    [all, words],
-  );
+  const all = useMemo(() => byDirectory(comparison.files), [comparison]);
+  const matching = useMemo(() => {
+    const words = query.toLowerCase().split(/\s+/);
+    return all.filter(({ file }) =>
+      containsAllWords(words, [file.path, file.renamed_from, ...file.packages].join(" ")),
+    );
+  }, [all, query]);
   const setOpen = useCallback(
     (path: string, isOpen: boolean) =>
       setFolding((old) => ({ ...old, open: new Map(old.open).set(path, isOpen) })),
     [],
   );
-  // A file that the search leaves out is still shown when the user asks for it.
-  const shown = useMemo(() => {
-    const extra = target && all[target.index];
-    return extra && !matching.includes(extra) ? [extra, ...matching] : matching;
-  }, [all, matching, target]);
   const reveal = (path: string) => {
     const found = all.find(({ file }) => file.path === path);
     if (!found) return;
-    setPage(Math.floor(Math.max(0, matching.indexOf(found)) / PAGE_FILES));
+    const isMatching = matching.includes(found);
+    if (!isMatching) setQuery("");
+    setPage(Math.floor((isMatching ? matching : all).indexOf(found) / PAGE_FILES));
     setOpen(path, true);
     setTarget({ index: found.index });
   };
@@ -75,25 +71,24 @@ export function Change({ comparison, selectedPath, drafting }: ChangeProps) {
   for (const comment of drafting?.drafts.comments ?? []) {
     commentsByPath.set(comment.path, [...(commentsByPath.get(comment.path) ?? []), comment]);
   }
-  const search = (typed: string[]) => {
-    setWords(typed);
+  const search = (typed: string) => {
+    setQuery(typed);
     setPage(0);
-    setTarget(undefined);
   };
   const turnTo = (other: number) => {
     setPage(other);
-    setTarget(shown[other * PAGE_FILES]);
+    setTarget(matching[other * PAGE_FILES]);
   };
   const first = page * PAGE_FILES;
-  const pages = <Pages page={page} files={shown.length} turnTo={turnTo} />;
+  const pages = <Pages page={page} files={matching.length} turnTo={turnTo} />;
 
   return (
     <div class={`review-columns ${hasSidePanels ? "" : "only-diffs"}`}>
       <nav id="review-files" class="card" aria-label="Changed files">
-        <Search label="Find a file or a package" search={search} />
-        <FileList files={shown} reveal={reveal} />
+        <SearchField label="Find a file or a package" text={query} change={search} />
+        <FileList files={matching} reveal={reveal} />
         <small>
-          {words.length > 0 && `${number(matching.length)} of `}
+          {matching.length < all.length && `${number(matching.length)} of `}
           {count(all.length, "file")}
         </small>
       </nav>
@@ -116,7 +111,7 @@ export function Change({ comparison, selectedPath, drafting }: ChangeProps) {
           </button>
           {pages}
         </div>
-        {shown.slice(first, first + PAGE_FILES).map(({ file, index }) => (
+        {matching.slice(first, first + PAGE_FILES).map(({ file, index }) => (
           <File
             key={index}
             file={file}
@@ -130,14 +125,14 @@ export function Change({ comparison, selectedPath, drafting }: ChangeProps) {
             editor={drafting?.editor}
           />
         ))}
-        {shown.length === 0 && (
+        {matching.length === 0 && (
           <p class="card empty">{all.length === 0 ? "No file differs." : "No file matches."}</p>
         )}
         {pages}
       </div>
       <aside class="review-side stack">
         {drafting && <Comments commit={to} {...drafting} reveal={reveal} />}
-        <ReviewEvidence reveal={reveal} />
+        <ReviewEvidence />
       </aside>
     </div>
   );

@@ -5,39 +5,23 @@ import type { CheckReport, GateResult } from "../documents";
 import { count } from "../format";
 import { eventLink, useRun } from "../run/context";
 
-export function ReviewEvidence({ reveal }: { reveal: (path: string) => void }) {
+export function ReviewEvidence() {
   const { report, contract, reasons } = useRun();
-  const warnings = [
-    ...report.notices,
-    ...(report.dropped.length > 0 ? [`Dropped packages: ${report.dropped.join(", ")}`] : []),
-  ];
-  const changedTests = report.tests_changed.map(({ path, kind }) => ({ path: String(path), kind }));
   return (
     <Card id="review-evidence" title="Criteria and evidence">
       <div class="stack padded">
+        {report.dropped.length > 0 && (
+          <p class="status warning prose">
+            The change lacks the work of these dropped packages: {report.dropped.join(", ")}
+          </p>
+        )}
         {reasons.map((reason) => (
-          <p key={reason}>{reason}</p>
-        ))}
-        {warnings.map((warning) => (
-          <p key={warning} class="status warning">
-            {warning}
+          <p key={reason} class="prose">
+            {reason}
           </p>
         ))}
         {contract && <h3>Contract</h3>}
         {contract && <p class="prose">{contract}</p>}
-        {changedTests.length > 0 && <h3>Tests that the change touches</h3>}
-        {changedTests.length > 0 && (
-          <ul>
-            {changedTests.map(({ path, kind }) => (
-              <li key={path}>
-                <button type="button" class="quiet place" onClick={() => reveal(path)}>
-                  {path}
-                </button>{" "}
-                <small>{kind}</small>
-              </li>
-            ))}
-          </ul>
-        )}
         {report.checks.length > 0 && <h3>Checks on this result</h3>}
         <ul>
           {report.checks

@@ -1,6 +1,6 @@
 // The list of every changed file, which follows the file that is at the top of the screen.
 
-import { useState } from "preact/hooks";
+import { useMemo, useState } from "preact/hooks";
 import { LineCounts } from "../diff/unified-diff";
 import type { ReviewFile } from "../documents";
 import { useKeys, useListener } from "../route";
@@ -13,6 +13,19 @@ import { reviewLink } from "./link";
 export interface NumberedFile {
   file: ReviewFile;
   index: number;
+}
+
+type Row = NumberedFile | { directory: string };
+
+/** The path up to and including its last slash. */
+const directoryOf = ({ path }: ReviewFile) => path.slice(0, path.lastIndexOf("/") + 1);
+
+/** Numbers the files, and then sorts them so that those of one directory are together. */
+export function byDirectory(files: ReviewFile[]): NumberedFile[] {
+  const compare = (a: string, b: string) => Number(a > b) - Number(a < b);
+  return files
+    .map((file, index) => ({ file, index }))
+    .sort((a, b) => compare(directoryOf(a.file), directoryOf(b.file)));
 }
 
 const CHANGES = {
@@ -35,16 +48,16 @@ interface FileListProps {
 
 export function FileList({ files, reveal }: FileListProps) {
   const { id } = useRun();
-  const [rows, setRows] = useState(visibleRows);
+  const rows = useMemo(() => withHeadings(files), [files]);
+  const [height, setHeight] = useState(visibleRows);
   const [currentId, setCurrentId] = useState<string>();
-  useListener("resize", () => setRows(visibleRows()));
+  useListener("resize", () => setHeight(visibleRows()));
   useListener("scroll", () => {
     const sections = [...document.querySelectorAll(".review-file")];
     setCurrentId(
       sections.find((file) => file.getBoundingClientRect().bottom > CURRENT_FILE_PX)?.id,
     );
   });
-  const current = files.findIndex(({ index }) => fileElementId(index) === currentId);
 
   // The last files cannot scroll to the top, so the keys start from the file that has the focus.
   const step = (by: number) => {
@@ -56,9 +69,16 @@ export function FileList({ files, reveal }: FileListProps) {
   };
   useKeys({ j: () => step(1), k: () => step(-1) });
 
-  const row = ({ file, index }: NumberedFile) => {
+  const row = (item: Row) => {
+    if ("directory" in item) {
+      return (
+        <p key={`directory ${item.directory}`} class="listed-directory" title={item.directory}>
+          <span>{item.directory}</span>
+        </p>
+      );
+    }
+    const { file, index } = item;
     const [letter, tone] = CHANGES[changeName(file)];
-    const nameStart = file.path.lastIndexOf("/") + 1;
     return (
       <a
         key={index}
@@ -69,16 +89,26 @@ export function FileList({ files, reveal }: FileListProps) {
         onClick={() => reveal(file.path)}
       >
         <b class={tone}>{letter}</b>
-        {/* A long path loses its start, because its end tells it from the others. */}
-        <span class="listed-path">
-          <bdi>
-            <span class="muted">{file.path.slice(0, nameStart)}</span>
-            {file.path.slice(nameStart)}
-          </bdi>
+        <span class="listed-name">
+          <bdi>{file.path.slice(directoryOf(file).length)}</bdi>
         </span>
         {file.category === "binary" ? <small>binary</small> : <LineCounts {...file} />}
       </a>
     );
   };
-  return <VirtualList items={files} row={row} height={rows} reveal={current} />;
+  const current = rows.findIndex(
+    (item) => "index" in item && fileElementId(item.index) === currentId,
+  );
+  return <VirtualList items={rows} row={row} height={height} reveal={current} />;
+}
+
+/** Puts a heading before the files of each directory, except for the repository's root. */
+function withHeadings(files: NumberedFile[]): Row[] {
+  let previous = "";
+  return files.flatMap((item): Row[] => {
+    const directory = directoryOf(item.file);
+    const isFirst = directory !== previous;
+    previous = directory;
+    return isFirst ? [{ directory }, item] : [item];
+  });
 }

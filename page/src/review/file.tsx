@@ -57,6 +57,8 @@ export const File = memo((props: FileProps) => {
     changeName(file) !== "modified" && changeName(file),
     CATEGORY_LABELS[file.category],
     file.new_mode,
+    run.report.tests_changed.some(({ path }) => path === (file.renamed_from ?? file.path)) &&
+      "existing test",
     comments.length > 0 && count(comments.length, "comment"),
   ];
   const onWholeFile = comments.find((comment) => !comment.line);
@@ -85,6 +87,7 @@ export const File = memo((props: FileProps) => {
           </span>
         ))}
         <span class="packages">
+          {file.packages.length > 0 && "by"}
           {file.packages.map((id) => (
             <a key={id} href={packageLink(run, id)} title={`Package ${id} changed this file`}>
               {id}

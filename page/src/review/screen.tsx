@@ -38,7 +38,7 @@ export function ReviewScreen({ selectedPath, runError }: ReviewScreenProps) {
   const comparison = review?.comparisons[scope] ?? review?.comparisons[0];
   const canAct = !isSaved && comparison?.to === report.commit;
   return (
-    <main id="review">
+    <main id="review-screen">
       <Alert error={runError} />
       <header class="hero">
         <div class="what">

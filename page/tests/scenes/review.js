@@ -15,7 +15,7 @@ async function openReview(page) {
 const file = (path) => `.review-file[aria-label="${path}"]`;
 
 /** @type {(page: Page, path: string) => Promise<void>} */
-const goToFile = (page, path) => find(page, ".listed-file", path).click();
+const goToFile = (page, path) => page.locator(`.listed-file[title*="${path}"]`).click();
 
 /** @type {(page: Page, name: string) => Promise<void>} */
 const press = (page, name) => page.getByRole("button", { name, exact: true }).first().click();
@@ -102,8 +102,9 @@ export const scenes = {
     await press(page, "Side by side");
     await expectText(page, `${main} .diff-line`, /^61\s+let a60 = 1;61\s+let a60 = 2;$/);
 
-    await page.keyboard.press("j");
-    await page.locator(`${file("tool.sh")}:focus`).waitFor();
+    await goToFile(page, "src/main.rs");
+    await page.keyboard.press("k");
+    await page.locator(`${file("src/doc.py")}:focus`).waitFor();
     await press(page, "Fold files");
     await expectCount(page, ".diff-line", 0);
 
