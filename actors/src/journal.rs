@@ -233,6 +233,22 @@ impl Journal {
         Ok(self.claim.check()?)
     }
 
+    /// Adds the time since the last event to the run's stored summary.
+    pub async fn store_heartbeat(&self, since_last_event_ms: u64) -> Result<(), Error> {
+        let (head, mut summary) = {
+            let head = self.head.lock().await;
+            let state = self.state.lock();
+            // The summary must describe the stored log, and the next commit writes a new one anyway.
+            if !state.pending.records.is_empty() {
+                return Ok(());
+            }
+            (head.clone()?, RunSummary::from(&state.run))
+        };
+        summary.wall_ms += since_last_event_ms;
+        summary.last_at_ms = summary.last_at_ms.map(|at_ms| at_ms + since_last_event_ms);
+        Ok(self.store.update_summary(&head, &summary).await?)
+    }
+
     async fn commit(&self, head: LogHead) -> Result<LogHead, Error> {
         let Some((mut batch, packs, summary)) = self.take_pending() else {
             return Ok(head);

@@ -49,7 +49,7 @@ pub use ropewalk_git::Repository;
 pub use ropewalk_store::Store;
 pub use ropewalk_worktrees::run_helper_if_asked;
 
-pub use crate::agents::{ProbeResult, check_agents, default_model};
+pub use crate::agents::{ProbeResult, check_agents, default_model, transcript_entry_text};
 pub use crate::changes::ChangeBuilder;
 pub use crate::check_executor::{CheckExecution, CheckExecutor};
 pub use crate::context::commit_time;

@@ -10,6 +10,7 @@ use crate::output::{self, Format};
 use crate::{report, service};
 
 const REMOTE_DIFF_NOTE: &str = "The change is on the daemon's machine, and is not shown here.";
+const NO_ANSWER_NOTE: &str = "Without `--answer TEXT`, its agent is told only that you approve.";
 
 #[derive(Debug, Args)]
 pub struct ApproveArgs {
@@ -37,15 +38,20 @@ pub struct ApproveArgs {
 pub async fn run(args: ApproveArgs, format: Format) -> CommandResult {
     let service = service::connect_with_driver(args.isolation).await?;
     let run = args.selector.find(&*service).await?;
+    let has_answer = args.answer.is_some();
     let request = ApproveRequest {
         package: args.package,
         answer: args.answer,
         no_writes: args.no_writes,
         hosts: args.hosts,
+        ..ApproveRequest::default()
     };
     let approval = service.preview_approval(&run, request).await?;
     for package in &approval.packages {
         output::status_exact(&describe(&approval.run, package));
+        if !has_answer && approval.run.question(&package.grant.package).is_some() {
+            output::status(NO_ANSWER_NOTE);
+        }
     }
     if !approval.hosts.is_empty() {
         output::status_exact(&format!(
@@ -84,6 +90,10 @@ fn describe(run: &Run, approval: &PackageApproval) -> String {
              {package}.",
             text::list(owners, 20)
         );
+    }
+    if let Some(owner) = run.running_owner(&approval.grant) {
+        description +=
+            &format!("\nThe approval takes effect once the attempt of {owner} has ended.");
     }
     description
 }

@@ -30,6 +30,7 @@ pub(crate) use self::driver::{AgentDriver, AgentResult, AgentTask, Workspace};
 pub(crate) use self::invocation::AgentInvocation;
 pub use self::probe::{ProbeResult, default_model};
 pub(crate) use self::transcript::Transcript;
+pub use self::transcript::transcript_entry_text;
 use crate::context::Context;
 use crate::error::{Abort, Error};
 

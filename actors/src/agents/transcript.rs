@@ -83,7 +83,7 @@ impl Transcript {
             TranscriptEntry::ToolResult { .. } => {}
             _ => state.output.set_action(None),
         }
-        state.add_line(&readable_text(&entry));
+        state.add_line(&transcript_entry_text(&entry));
         state.record(entry);
     }
 
@@ -232,7 +232,7 @@ impl State {
 }
 
 /// Returns the lines that a redacted entry adds to the output, without the last line break.
-fn readable_text(entry: &TranscriptEntry) -> String {
+pub fn transcript_entry_text(entry: &TranscriptEntry) -> String {
     match entry {
         TranscriptEntry::Message { text } => text.clone(),
         TranscriptEntry::Reasoning { text } if text.is_empty() => String::new(),

@@ -1,5 +1,5 @@
 //! The background tasks that wait for something outside the lead, and tell the lead by a message.
-//! One more task publishes the live state.
+//! Two more tasks store the live state and the heartbeat.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,6 +11,7 @@ use tokio::task::JoinSet;
 use tracing::Instrument;
 
 use super::Message;
+use super::heartbeat::store_heartbeats;
 use super::requests::read_mailbox;
 use crate::context::Context;
 use crate::error::Error;
@@ -29,6 +30,8 @@ pub(super) fn spawn(lead: &ActorRef<Message>, context: &Context, store: &Store) 
     let mut tasks = JoinSet::new();
     let live_store = store.clone();
     tasks.spawn(async move { live_state.publish(&live_store).await }.in_current_span());
+    let heartbeat_journal = journal.clone();
+    tasks.spawn(async move { store_heartbeats(&heartbeat_journal).await }.in_current_span());
     let listen = async move {
         let claim = journal.claim();
         let error = tokio::select! {

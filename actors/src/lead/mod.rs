@@ -8,6 +8,7 @@ mod cancellation;
 mod children;
 mod consultation;
 mod finalize;
+mod heartbeat;
 mod listeners;
 mod pauses;
 mod requests;
@@ -174,9 +175,13 @@ impl LeadState {
     }
 
     async fn schedule(&mut self, myself: &ActorCell) -> Result<(), Error> {
+        // An approval that has waited for the last worker must come before the merge gate.
+        if !self.context.journal.read(Run::is_gate_closed) && !self.context.stop.is_cancelled() {
+            self.record_pending_requests().await?;
+        }
         self.stop_if_cancelled();
-        // Children start first. Otherwise a request that has been waiting for the merge gate would
-        // be tried before the evaluator has started, and be dropped because the gate has closed.
+        // Now children start first. Otherwise a request that has been waiting for the merge gate
+        // would be tried before the evaluator has started, and be dropped as too late.
         self.start_children(myself).await?;
         if !self.children.is_empty() && self.record_pending_requests().await? {
             self.stop_if_cancelled();

@@ -3,11 +3,10 @@
 use std::sync::Arc;
 
 use ropewalk_store::{RequestId, RunClaim, Store};
-use ropewalk_topology::{
-    Approval, ApprovalError, Event, PackageId, Role, Run, RunId, UserMessage, Verdict,
-};
+use ropewalk_topology::{Approval, Event, Role, Run, RunId, UserMessage, Verdict};
 
 use super::LeadState;
+use super::heartbeat::record_lost_supervisor;
 use crate::error::Error;
 use crate::journal::{Journal, LoadedLog};
 use crate::redact_input::redact_answer;
@@ -29,7 +28,8 @@ pub(super) async fn read_mailbox(store: &Store, run: &RunId) -> Result<Vec<Reque
 pub async fn record_requests(store: &Store, claim: RunClaim) -> Result<(), Error> {
     let log = LoadedLog::replay(&claim, store, None).await?;
     let journal = Journal::new(log, claim, store.clone(), None, Arc::new(|_| {}));
-    record_all_requests(&journal, store).await
+    record_all_requests(&journal, store).await?;
+    journal.sync().await
 }
 
 /// Records the requests that were posted while nobody was driving the run. No actor may be running.
@@ -37,8 +37,11 @@ pub(crate) async fn record_all_requests(
     journal: &Arc<Journal>,
     store: &Store,
 ) -> Result<(), Error> {
+    record_lost_supervisor(journal).await?;
     for request in read_mailbox(store, journal.claim().run()).await? {
-        if !is_for_delivery(journal, &request.event) {
+        // The lead records such an approval once it has ended the attempt that was cut off.
+        let has_to_wait = journal.read(|run| waits_for_owner(run, &request.event));
+        if !has_to_wait && !is_for_delivery(journal, &request.event) {
             record_request(journal, store, request).await?;
         }
     }
@@ -53,6 +56,7 @@ impl LeadState {
         for request in std::mem::take(&mut self.pending_requests) {
             if self.may_record(&request.event) {
                 self.handled_requests.insert(request.id);
+                self.report_if_replaced(&request.event)?;
                 record_request(&self.context.journal, &self.store, request).await?;
                 has_handled_any = true;
             } else {
@@ -75,27 +79,55 @@ impl LeadState {
             }
             _ if self.has_exclusive_child() => false,
             Event::PackagesDropped { .. } => self.busy_packages().is_empty(),
-            Event::AllowlistAmended { package, .. } => {
-                self.affects_no_worker(package, journal.read(|run| run.approval(package)))
-            }
-            Event::QuestionAnswered { package, paths, .. } => {
-                self.affects_no_worker(package, journal.read(|run| run.approval_of(package, paths)))
-            }
-            _ => true,
+            _ => journal
+                .read(|run| approval_in(run, request))
+                .is_none_or(|approval| {
+                    // An approval changes what its package and the paths' owners may write, so it has
+                    // to wait until none of them has a running worker.
+                    let busy = self.busy_packages();
+                    let mut affected = approval.owners.iter().chain([&approval.package]);
+                    !affected.any(|package| busy.contains(package))
+                        && !journal.read(|run| waits_for_owner(run, request))
+                }),
         }
     }
 
-    /// An approval changes what its package and the paths' owners may write, so it has to wait
-    /// until none of them has a running worker.
-    fn affects_no_worker(
-        &self,
-        package: &PackageId,
-        approval: Result<Approval, ApprovalError>,
-    ) -> bool {
-        let busy = self.busy_packages();
-        let owners = approval.map(|approval| approval.owners).unwrap_or_default();
-        !busy.contains(package) && !owners.iter().any(|owner| busy.contains(owner))
+    /// Tells the user that an approval is dropped, if its package has had another attempt since.
+    fn report_if_replaced(&self, request: &Event) -> Result<(), Error> {
+        let journal = &self.context.journal;
+        if let Event::AllowlistAmended {
+            package,
+            reviewed: Some(reviewed),
+            ..
+        }
+        | Event::QuestionAnswered {
+            package,
+            reviewed: Some(reviewed),
+            ..
+        } = request
+            && let Err(cause) = journal.read(|run| run.check_reviewed(package, *reviewed))
+            && journal.read(Run::verdict).is_none()
+        {
+            let notice = format!("an approval was not applied, because {cause}");
+            journal.record_notice(&Role::Lead, notice)?;
+        }
+        Ok(())
     }
+}
+
+/// Returns what a request would grant, or `None` unless it is an approval that is still possible.
+fn approval_in(run: &Run, request: &Event) -> Option<Approval> {
+    match request {
+        Event::AllowlistAmended { package, .. } => run.approval(package).ok(),
+        Event::QuestionAnswered { package, paths, .. } => run.approval_of(package, paths).ok(),
+        _ => None,
+    }
+}
+
+/// Whether the request grants a path whose other owner has an attempt in progress.
+fn waits_for_owner(run: &Run, request: &Event) -> bool {
+    approval_in(run, request).is_some_and(|approval| run.running_owner(&approval).is_some())
+        && !run.is_cancelled()
 }
 
 /// Whether the request cancels a verified run that a daemon is driving. That is too late to change

@@ -122,6 +122,20 @@ impl Store {
         verify_and_parse(run, &mut head, rows)
     }
 
+    /// Replaces a run's summary without adding an event. It does nothing unless the log still ends
+    /// at `head`.
+    pub async fn update_summary(
+        &self,
+        head: &LogHead,
+        summary: &RunSummary,
+    ) -> Result<(), StoreError> {
+        let update = "UPDATE runs SET summary = $2 WHERE id = $1 AND link = $3";
+        let json = serde_json::to_string(summary)?;
+        let values = values![summary.run.as_str(), json, head.link.clone()];
+        self.database.execute(update, values).await?;
+        Ok(())
+    }
+
     /// Returns the content that has this digest, whichever run stored it.
     pub async fn artifact(&self, digest: Digest) -> Result<Vec<u8>, StoreError> {
         // Each run stores its own copy. If the first copy was altered, another may still be intact.

@@ -21,7 +21,8 @@ pub struct RunSummary {
     /// When the run was created, in milliseconds since the Unix epoch.
     #[serde(rename = "admitted_at_ms")]
     pub created_at_ms: u64,
-    /// For how many milliseconds a supervisor has been driving the run.
+    /// For how many milliseconds a supervisor has been driving the run. While the run records no
+    /// event, its supervisor still advances this, so it can be ahead of the log.
     pub wall_ms: u64,
     /// The moment up to which `wall_ms` counts, in milliseconds since the Unix epoch.
     pub last_at_ms: Option<u64>,

@@ -4,11 +4,11 @@ use ropewalk_topology::agent::{AgentEvent, AgentSessionEnd};
 use ropewalk_topology::gate::PackageConflict;
 use ropewalk_topology::{
     Assessment, CallEnded, CallOutcome, CandidateComparison, CaptureResult, CheckStatus, Event,
-    EventRecord, Evidence, Judgement, Run, TranscriptEntry, TreeId, text,
+    EventRecord, Evidence, Judgement, PackageId, RepoPath, Run, TranscriptEntry, TreeId, text,
 };
 
 use crate::escape::escape_line;
-use crate::time::duration;
+use crate::time::{duration, timestamp};
 
 /// Formats a record as a line of `ropewalk log`: the time since the run was created, the role, and
 /// a description of the event. The line is escaped and ends with a line feed.
@@ -81,6 +81,10 @@ pub fn describe_event(run: &Run, event: &Event) -> String {
             format!("the worker of {package} panicked: {message}")
         }
         Event::RunInterrupted => "interrupted".to_owned(),
+        Event::SupervisorLost { last_seen_at_ms } => format!(
+            "the supervisor had exited without recording why; it was last seen at {}",
+            timestamp(*last_seen_at_ms)
+        ),
         Event::SupervisorPaused { paused_ms } => {
             format!(
                 "was paused for {} s, which counts toward no timeout",
@@ -110,29 +114,18 @@ pub fn describe_event(run: &Run, event: &Event) -> String {
                 text::list(checks, 10)
             )
         }
-        Event::AllowlistAmended { package, paths } if paths.is_empty() => {
+        Event::AllowlistAmended { package, paths, .. } if paths.is_empty() => {
             format!("the user accepted the conflict markers in the change of {package}")
         }
-        Event::AllowlistAmended { package, paths } => {
+        Event::AllowlistAmended { package, paths, .. } => {
             format!("the user let {package} write {}", text::list(paths, 10))
         }
         Event::QuestionAnswered {
             package,
             answer,
             paths,
-        } if paths.is_empty() => {
-            format!("the user answered {package}: {answer}")
-        }
-        Event::QuestionAnswered {
-            package,
-            answer,
-            paths,
-        } => {
-            format!(
-                "the user let {package} write {}, and answered: {answer}",
-                text::list(paths, 10)
-            )
-        }
+            ..
+        } => describe_answer(package, answer, paths),
         Event::MessageSent(message) => {
             let restart = if message.restart {
                 " to start again"
@@ -318,6 +311,15 @@ pub fn describe_event(run: &Run, event: &Event) -> String {
         }
         Event::Agent(event) => describe_agent_event(event),
         Event::VerdictGiven(evaluation) => format!("verdict: {}", evaluation.verdict),
+    }
+}
+
+fn describe_answer(package: &PackageId, answer: &str, paths: &[RepoPath]) -> String {
+    match (text::list(paths, 10).as_str(), answer) {
+        ("", "") => format!("the user approved what {package} asked, with no answer"),
+        ("", answer) => format!("the user answered {package}: {answer}"),
+        (paths, "") => format!("the user let {package} write {paths}, with no answer"),
+        (paths, answer) => format!("the user let {package} write {paths}, and answered: {answer}"),
     }
 }
 

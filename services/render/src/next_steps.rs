@@ -8,10 +8,14 @@ type Step = (String, &'static str);
 
 /// Returns the commands that make sense for a run, each with a few words on what it does.
 ///
-/// There are none while the run is queued or running.
+/// While the run is running, these are only the approvals that its packages are waiting for.
 pub fn next_steps(run: &Run, queue_state: Option<&QueueState>) -> Vec<Step> {
-    if matches!(queue_state, Some(QueueState::Queued | QueueState::Running)) {
-        return Vec::new();
+    match queue_state {
+        Some(QueueState::Running) if run.verdict().is_none() && run.is_amendable() => {
+            return approvals(run);
+        }
+        Some(QueueState::Queued | QueueState::Running) => return Vec::new(),
+        _ => {}
     }
     let id = run.id().short();
     if run.verified_result().is_ok() {

@@ -39,7 +39,7 @@ pub async fn report_text(store: &Store, run: &Run, view: &RunView) -> Result<Str
     } else {
         failures_by_cause(store, run).await?
     };
-    let mut report = summary(run, queue_state.or(running), causes, &failure_output);
+    let mut report = summary(run, view, queue_state.or(running), causes, &failure_output);
     if let Some(line) = delivery_status(view) {
         _ = writeln!(report, "\n{}", escape_line(line));
     }
@@ -128,6 +128,7 @@ fn last_lines(output: &[u8]) -> String {
 
 fn summary(
     run: &Run,
+    view: &RunView,
     queue_state: Option<&QueueState>,
     causes: String,
     failure_output: &str,
@@ -140,9 +141,11 @@ fn summary(
         dropped_line(run) + &headline(run, queue_state),
         package_table(run, !causes.is_empty()),
         causes,
+        questions(run),
+        cut_off_line(run, queue_state),
         criteria_table(run),
         reasons + &indented(failure_output),
-        agent_totals(run) + &totals(run) + &chain_line(run),
+        agent_totals(run) + &totals(run, view.report.wall_ms) + &chain_line(run),
         command_table(&next_steps(run, queue_state)),
     ];
     sections.retain(|section| !section.is_empty());
@@ -160,6 +163,36 @@ fn headline(run: &Run, queue_state: Option<&QueueState>) -> String {
     };
     let goal = escape_line(text::first_line(&run.plan().goal, 200));
     format!("{}: {goal}\n", state.bold())
+}
+
+/// Quotes the open questions that have several lines, which the table of packages cannot show.
+fn questions(run: &Run) -> String {
+    let mut quoted = String::new();
+    for id in run.plan().packages.keys() {
+        if let Some(question) = run.question(id)
+            && question.text.trim().contains('\n')
+        {
+            _ = write!(quoted, "Package {id} asks:\n{}", indented(&question.text));
+        }
+    }
+    quoted
+}
+
+/// Names the packages that were at work when the run's supervisor exited.
+fn cut_off_line(run: &Run, queue_state: Option<&QueueState>) -> String {
+    if run.verdict().is_some() || queue_state == Some(&QueueState::Running) {
+        return String::new();
+    }
+    let statuses = run.plan().packages.keys().zip(run.package_statuses());
+    let cut_off = statuses.filter_map(|(id, status)| match status {
+        PackageStatus::Running => Some(format!("the attempt of {id}")),
+        PackageStatus::Checking => Some(format!("the checks of {id}")),
+        _ => None,
+    });
+    match text::list(cut_off, 10) {
+        list if list.is_empty() || run.last_at_ms().is_none() => String::new(),
+        list => format!("Not finished when the run stopped: {list}\n"),
+    }
 }
 
 /// Names the packages that the run went on without. It is empty if there are none.
@@ -193,12 +226,12 @@ fn chain_line(run: &Run) -> String {
     )
 }
 
-fn totals(run: &Run) -> String {
+fn totals(run: &Run, wall_ms: u64) -> String {
     let cost = run.cost();
     format!(
         "{}, {}, {}, {cost} of {} ({} tokens in, {} out)\n",
         run_name(run),
-        duration(run.wall_ms()),
+        duration(wall_ms),
         text::count(run.check_runs() as usize, "check run"),
         run.limits().usd,
         cost.input_tokens,
@@ -234,7 +267,11 @@ fn package_table(run: &Run, has_causes: bool) -> String {
     for &(id, status) in &listed {
         let attempts = text::count(run.package_state(id).launches as usize, "attempt");
         let cost = run.cost_of(&Role::Worker(id.clone()));
-        let note = escape_line(package_note(run, id, status));
+        let mut note = escape_line(package_note(run, id, status));
+        if let Some(chosen) = run.package_state(id).choice {
+            let candidates = run.plan().packages[id].candidates;
+            note += &format!(" (candidate {chosen} of {candidates})");
+        }
         let status = styled_status(status);
         _ = writeln!(
             table,

@@ -38,6 +38,7 @@ impl RunView {
         let RunEntry {
             job,
             queue_state: place,
+            summary,
             ..
         } = store.entry(run.id()).await?;
         let mut pull_request = store.pull_request_state(run.id()).await?;
@@ -46,8 +47,13 @@ impl RunView {
             queue: place,
             pull_request: pull_request.take(),
         });
+        let mut report = run.report();
+        if report.verdict.is_none() {
+            // The summary also has the time that the supervisor has run since its last event.
+            report.wall_ms = report.wall_ms.max(summary.wall_ms);
+        }
         Ok(Self {
-            report: run.report(),
+            report,
             submitted,
             unsubmitted_pull_request: pull_request,
         })

@@ -5,8 +5,8 @@ use ropewalk_git::{CommitTime, Repository};
 use ropewalk_topology::{Approval, ApprovalError, Event, EventRecord, Host, Run, text};
 
 use crate::error::ServiceError;
-use crate::package_ids::find_package;
-use crate::requests::ApproveRequest;
+use crate::package_ids::{find_package, require_package};
+use crate::requests::{ApproveRequest, validate_words};
 
 const MAX_DIFF_BYTES: usize = 20_000;
 
@@ -47,6 +47,10 @@ impl PreparedApproval {
         mut request: ApproveRequest,
         log_len: usize,
     ) -> Result<Self, ServiceError> {
+        if let Some(answer) = &request.answer {
+            validate_words(answer)?;
+        }
+        check_reviewed(&run, &request)?;
         let names_package = request.package.is_some() || request.answer.is_some();
         let packages = match PackageApproval::all(&run, &request) {
             _ if !request.hosts.is_empty() && !names_package => Vec::new(),
@@ -59,6 +63,21 @@ impl PreparedApproval {
             }
             packages => packages?,
         };
+        let was_reviewed = !request.reviewed.is_empty();
+        for package in packages.iter().map(|approval| &approval.grant.package) {
+            // From here on the request names what it approves, so that neither a daemon nor a later
+            // state of the run applies it to anything else.
+            let digest = run.approval_digest(package);
+            if request
+                .reviewed
+                .insert(package.to_string(), digest)
+                .is_none()
+                && was_reviewed
+            {
+                let cause = ApprovalError::Replaced(package.clone());
+                return Err(ServiceError::CannotApprove(cause));
+            }
+        }
         let hosts = request.hosts.clone();
         let mut host_grant = None;
         if !hosts.is_empty() {
@@ -87,6 +106,11 @@ impl PreparedApproval {
         }
     }
 
+    /// Fails if a package in a later state of the run no longer waits with what the user saw.
+    pub(crate) fn check_applies_to(&self, run: &Run) -> Result<(), ServiceError> {
+        check_reviewed(run, &self.request)
+    }
+
     /// The events to put in the run's mailbox.
     pub(crate) fn events(&self) -> Vec<Event> {
         // Hosts can be granted only to a finished run, and the other events reopen it.
@@ -105,6 +129,14 @@ impl PreparedApproval {
                     .any(|record| package.is_recorded_by(&record.event))
             })
     }
+}
+
+fn check_reviewed(run: &Run, request: &ApproveRequest) -> Result<(), ServiceError> {
+    for (package, reviewed) in &request.reviewed {
+        run.check_reviewed(&require_package(run, package)?, *reviewed)
+            .map_err(ServiceError::CannotApprove)?;
+    }
+    Ok(())
 }
 
 impl PackageApproval {
@@ -147,9 +179,10 @@ impl PackageApproval {
         match (&self.event, recorded) {
             // The answers are not compared, because the process that drives the run may have
             // redacted a secret from the answer.
-            (Event::QuestionAnswered { .. }, Event::QuestionAnswered { package, .. }) => {
-                *package == self.grant.package
-            }
+            (
+                Event::QuestionAnswered { reviewed: sent, .. },
+                Event::QuestionAnswered { reviewed, .. },
+            ) => sent == reviewed,
             _ => self.event == *recorded,
         }
     }

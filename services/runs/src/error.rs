@@ -99,6 +99,7 @@ fn approval_hint(cause: &ApprovalError) -> &'static str {
             "`ropewalk resume --attempts N` lets the package try again without that path, and \
              `--answer TEXT --no-writes` answers a question without granting it"
         }
+        ApprovalError::Replaced(_) => "read the new one, and then approve again",
         ApprovalError::OwnerRunning(_) => "approve once that package has ended",
     }
 }

@@ -3,12 +3,15 @@
 //! The types that derive `ToSchema` are also the JSON bodies of the HTTP API. Their doc comments
 //! appear in the OpenAPI document, and `schema(as = ...)` keeps their released names there.
 
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
 use ropewalk_actors::{Error, RunInput};
 use ropewalk_git::Repository;
 use ropewalk_store::RunEntry;
-use ropewalk_topology::{CommitId, Event, Host, LimitsChange, Run, RunId, SettingsOrigin, Usd};
+use ropewalk_topology::{
+    CommitId, Digest, Event, Host, LimitsChange, Run, RunId, SettingsOrigin, Usd,
+};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -164,13 +167,14 @@ pub struct ListResponse {
 }
 
 /// An answer to an agent's question, or permission to keep a change or to reach hosts.
-#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 #[schema(as = Approve)]
 pub struct ApproveRequest {
     /// Default: every package that is waiting.
     pub package: Option<String>,
-    /// The answer to an agent's question.
+    /// The answer to an agent's question, which must not be empty. Without it, the agent is told
+    /// only that the user approves.
     pub answer: Option<String>,
     /// Answers without granting the files that the agent asked for.
     #[serde(default)]
@@ -181,6 +185,11 @@ pub struct ApproveRequest {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schema(value_type = Vec<String>)]
     pub hosts: Vec<Host>,
+    /// The digest of the change or the question that the user saw, for each package. Unless this is
+    /// empty, the request is refused if it would approve anything else.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schema(value_type = BTreeMap<String, String>)]
+    pub reviewed: BTreeMap<String, Digest>,
 }
 
 /// The user's words for a package's agent.

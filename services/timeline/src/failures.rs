@@ -58,7 +58,7 @@ impl FailureTracker {
         position: usize,
         role: &Role,
         event: &Event,
-        resumption: Option<Resumption>,
+        resumption: Option<&Resumption>,
     ) {
         self.add_failures(position, role, event);
         if resumption.is_some_and(|resumption| resumption.is_after_crash) {

@@ -6,7 +6,7 @@ use ropewalk_simulator::random_plans::plans;
 use ropewalk_simulator::seeded;
 use ropewalk_simulator::simulator::{ATTEMPT_COST, Simulator, simulate};
 use ropewalk_timeline::{Activity, Timeline};
-use ropewalk_topology::{CallStarted, Cost, Event, Role, Verdict};
+use ropewalk_topology::{CallStarted, Cost, Event, EventRecord, Role, Verdict};
 use uuid::Uuid;
 
 /// Returns the role and the event of the earliest failure, and whether the run recovered from it.
@@ -111,6 +111,79 @@ fn a_call_lost_in_a_crash_is_charged_to_its_attempt_and_its_model() {
     ));
 }
 
+/// Returns the log of a run whose only attempt has just started, with every event at time 0.
+fn log_of_started_attempt() -> Vec<EventRecord> {
+    let mut run = simulate(&(check("suite", "bad") + &package("a", "a=1", "")));
+    run.rewind_to(|event| matches!(event, Event::AttemptStarted { .. }));
+    run.log.iter_mut().for_each(|record| record.at_ms = 0);
+    run.log
+}
+
+/// Adds the lead's events to [`log_of_started_attempt`], and returns the timeline and their times.
+fn timeline_after(events: &[(u64, Event)]) -> (Timeline, Vec<u64>) {
+    let mut log = log_of_started_attempt();
+    let known = log.len();
+    for (at_ms, event) in events.iter().cloned() {
+        let first = log[0].clone();
+        log.push(EventRecord {
+            at_ms,
+            event,
+            ..first
+        });
+    }
+    let timeline = Timeline::from_records(&log);
+    let times = timeline.events[known..].iter().map(|event| event.clock_ms);
+    let times = times.collect();
+    (timeline, times)
+}
+
+fn run_started() -> Event {
+    let mut events = log_of_started_attempt()
+        .into_iter()
+        .map(|record| record.event);
+    events
+        .find(|event| matches!(event, Event::RunStarted { .. }))
+        .unwrap()
+}
+
+#[test]
+fn a_request_has_its_own_time_only_while_a_supervisor_is_running() {
+    let cancel = (90_000, Event::RunCancelled);
+    assert_eq!(timeline_after(std::slice::from_ref(&cancel)).1, [90_000]);
+    let interrupted = (5_000, Event::RunInterrupted);
+    assert_eq!(timeline_after(&[interrupted, cancel.clone()]).1, [5_000; 2]);
+    assert_eq!(timeline_after(&[cancel, (95_000, run_started())]).1, [0; 2]);
+}
+
+#[test]
+fn a_killed_attempt_lasts_until_its_supervisor_was_last_seen() {
+    let last_seen_at_ms = 18_000;
+    let (timeline, times) = timeline_after(&[
+        (60_000, Event::SupervisorLost { last_seen_at_ms }),
+        (60_001, Event::RunCancelled),
+        (60_002, run_started()),
+    ]);
+    assert_eq!(times, [18_000; 3]);
+    let resumption = &timeline.resumptions[0];
+    assert!(resumption.is_after_crash);
+    assert_eq!(resumption.pause_ms, 42_002);
+    let cut_off = resumption.cut_off.iter().map(|&span| &timeline.spans[span]);
+    let cut_off: Vec<_> = cut_off.map(|span| (&span.activity, span.to_ms)).collect();
+    assert_eq!(cut_off, [(&Activity::Attempt(1), Some(18_000))]);
+}
+
+#[test]
+fn the_time_in_which_the_supervisor_was_suspended_is_left_out() {
+    let notice = Event::NoticeGiven {
+        text: "awake".into(),
+    };
+    let pause = Event::SupervisorPaused { paused_ms: 50_000 };
+    assert_eq!(
+        timeline_after(&[(52_000, notice), (52_001, pause)]).1,
+        [2_001; 2]
+    );
+}
+
 proptest! {
     #![proptest_config(seeded(64))]
 
@@ -119,8 +192,11 @@ proptest! {
         let simulator = Simulator::new(&plan, seed, crashes).finish();
         let run = simulator.run();
         let timeline = Timeline::from_records(&simulator.log);
-        let clock = timeline.events.iter().map(|event| event.clock_ms);
-        prop_assert!(clock.eq(simulator.states.iter().map(|state| state.wall_ms())));
+        for (position, record) in simulator.log.iter().enumerate() {
+            let wall_ms = simulator.states[position].wall_ms();
+            let clock_ms = timeline.events[position].clock_ms;
+            prop_assert!(clock_ms == wall_ms || record.event.is_user_request());
+        }
         prop_assert_eq!(timeline.spans.iter().map(|span| span.cost).sum::<Cost>(), run.cost());
         prop_assert_eq!(timeline.spending.by_model.values().copied().sum::<Cost>(), run.cost());
 

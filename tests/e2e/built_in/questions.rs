@@ -158,7 +158,12 @@ fn a_secret_in_an_answer_from_the_web_page_never_reaches_the_mailbox() {
     let ui = Ui::start(&project);
     let (_, overview) = ui.call_as_operator(&format!("GET /ui/runs/{run}/overview"), "");
     let overview: Value = serde_json::from_str(&overview).unwrap();
-    let approval = json!({"request": overview["requests"][0], "answer": format!("Use {KEY}.")});
+    let request = &overview["requests"][0];
+    let approval = json!({
+        "package": request["package"],
+        "digest": request["digest"],
+        "answer": format!("Use {KEY}."),
+    });
 
     // The lead also redacts an answer when it records it. This test holds the run's claim, so that
     // no lead starts and the answer stays in the mailbox as the page's server stored it.

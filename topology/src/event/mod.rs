@@ -110,6 +110,12 @@ pub enum Event {
         /// The length of the pause, which does not count as the run's time.
         paused_ms: u64,
     },
+    /// The previous supervisor exited without recording why, as after a crash or a kill. The next
+    /// process that writes to the log records this, if that supervisor outlived its last event.
+    SupervisorLost {
+        /// When that supervisor was last known to be running, in milliseconds since the Unix epoch.
+        last_seen_at_ms: u64,
+    },
     /// The supervisor was told to stop. The run can be resumed.
     RunInterrupted,
     /// The user cancelled the run for good.
@@ -139,15 +145,24 @@ pub enum Event {
         package: PackageId,
         /// The paths that are added to the package's allowlist.
         paths: Vec<RepoPath>,
+        /// The [`Run::approval_digest`](crate::Run::approval_digest) of the change that the user
+        /// saw. Older logs lack it.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        reviewed: Option<Digest>,
     },
     /// The user answered an agent's question.
     QuestionAnswered {
         /// The package whose agent asked.
         package: PackageId,
-        /// The text that the next attempt's prompt includes.
+        /// The text that the next attempt's prompt includes. It is empty if the user approved
+        /// without giving an answer.
         answer: String,
         /// The paths that the agent asked for and the user grants.
         paths: Vec<RepoPath>,
+        /// The [`Run::approval_digest`](crate::Run::approval_digest) of the question that the user
+        /// saw. Older logs lack it.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        reviewed: Option<Digest>,
     },
     /// The user said something to a package's agent.
     MessageSent(UserMessage),
@@ -449,6 +464,7 @@ impl Event {
             | Self::NoticeGiven { .. }
             | Self::WorkerPanicked { .. }
             | Self::SupervisorPaused { .. }
+            | Self::SupervisorLost { .. }
             | Self::RunInterrupted
             | Self::RunCancelled
             | Self::LimitsAmended { .. }
@@ -524,6 +540,7 @@ impl Event {
             | Self::PackagesSentBack { .. }
             | Self::RunHalted { .. }
             | Self::SupervisorPaused { .. }
+            | Self::SupervisorLost { .. }
             | Self::WorkerPanicked { .. }
             | Self::NoticeGiven { .. }
             | Self::Transcript(_)

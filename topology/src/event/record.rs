@@ -37,6 +37,16 @@ impl EventRecord {
         }
     }
 
+    /// Returns the latest time at which this record shows that a supervisor was running. A user's
+    /// request shows no such time, because it can be recorded while no supervisor drives the run.
+    pub fn supervisor_seen_at_ms(&self) -> Option<u64> {
+        match self.event {
+            Event::SupervisorLost { last_seen_at_ms } => Some(last_seen_at_ms),
+            _ if self.event.is_user_request() => None,
+            _ => Some(self.at_ms),
+        }
+    }
+
     /// Returns the role that acted. In a shared session, this is the worker of `for_package`.
     pub fn role(&self) -> Role {
         match &self.for_package {

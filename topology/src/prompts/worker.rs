@@ -242,10 +242,11 @@ impl Run {
 
     fn answers_section(&self, id: &PackageId) -> String {
         let exchange = |(question, answer): &(String, String)| {
-            format!(
-                "{}The user answers: {answer}\n",
-                text::fenced("You asked", question)
-            )
+            let question = text::fenced("You asked", question);
+            if answer.is_empty() {
+                return format!("{question}The user approves, and has added no words.\n");
+            }
+            format!("{question}The user answers: {answer}\n")
         };
         self.package_state(id)
             .answers

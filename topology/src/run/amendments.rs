@@ -4,7 +4,9 @@
 use super::error::{TransitionError, require};
 use super::{PackagePhase, PackageState, Run};
 use crate::graph::{Edge, EdgeKind};
-use crate::{ConflictMarker, Event, FailureReason, Limits, PackageId, RepoPath, Usd, Violation};
+use crate::{
+    ConflictMarker, Digest, Event, FailureReason, Limits, PackageId, RepoPath, Usd, Violation,
+};
 
 /// What it would mean to let a package write paths outside its allowlist.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -35,6 +37,9 @@ pub enum ApprovalError {
     /// The named package has no change that is waiting for approval.
     #[error("package {0} is not waiting for an approval")]
     NotWaiting(PackageId),
+    /// The user approved a change or answered a question that is no longer the one that waits.
+    #[error("package {0} has a newer change or question than the one that you saw")]
+    Replaced(PackageId),
     /// The path is protected, or belongs to a package that writes a test.
     #[error("{0}, and no approval lifts that")]
     Forbidden(Violation),
@@ -114,13 +119,15 @@ impl Run {
         answer: Option<&str>,
         grants_writes: bool,
     ) -> Result<(Approval, Event), ApprovalError> {
+        let reviewed = Some(self.approval_digest(&package));
         if let Some(question) = self.question(&package) {
             let wanted: &[RepoPath] = if grants_writes { &question.writes } else { &[] };
             let approval = self.approval_of(&package, wanted)?;
             let event = Event::QuestionAnswered {
                 package,
-                answer: answer.unwrap_or("Yes, go ahead.").to_owned(),
+                answer: answer.unwrap_or_default().to_owned(),
                 paths: approval.paths.clone(),
+                reviewed,
             };
             return Ok((approval, event));
         }
@@ -128,8 +135,60 @@ impl Run {
             return Err(ApprovalError::NothingAsked);
         }
         let approval = self.approval(&package)?;
-        let paths = approval.paths.clone();
-        Ok((approval, Event::AllowlistAmended { package, paths }))
+        let event = Event::AllowlistAmended {
+            package,
+            paths: approval.paths.clone(),
+            reviewed,
+        };
+        Ok((approval, event))
+    }
+
+    /// Identifies the change or the question that a package is waiting with. Each new attempt, and
+    /// each change made by hand, gives another digest, even if it has the same paths or words.
+    pub fn approval_digest(&self, package: &PackageId) -> Digest {
+        let state = self.package_state(package);
+        let change = state.change.as_ref();
+        Digest::of_parts([
+            package.as_str(),
+            &state.launches.to_string(),
+            change.map_or("", |change| change.snapshot.tree.as_str()),
+            self.question(package).map_or("", |question| &question.text),
+        ])
+    }
+
+    /// Checks that the package is still waiting with what the user saw. `reviewed` is the
+    /// [`Self::approval_digest`] of that.
+    pub fn check_reviewed(
+        &self,
+        package: &PackageId,
+        reviewed: Digest,
+    ) -> Result<(), ApprovalError> {
+        if self.approval_digest(package) != reviewed {
+            return Err(ApprovalError::Replaced(package.clone()));
+        }
+        Ok(())
+    }
+
+    /// Returns an owner of the approval's paths that has an attempt in progress. The approval can be
+    /// requested at any time, but it cannot be recorded until there is no such owner.
+    pub fn running_owner<'a>(&self, approval: &'a Approval) -> Option<&'a PackageId> {
+        let mut owners = approval.owners.iter();
+        owners.find(|owner| self.package_state(owner).is_active())
+    }
+
+    /// Checks that an approval can be recorded now.
+    pub(super) fn check_approval_applies(
+        &self,
+        approval: &Approval,
+        reviewed: Option<Digest>,
+    ) -> Result<(), ApprovalError> {
+        if let Some(reviewed) = reviewed {
+            self.check_reviewed(&approval.package, reviewed)?;
+        }
+        match self.running_owner(approval) {
+            Some(owner) => Err(ApprovalError::OwnerRunning(owner.clone())),
+            None => Ok(()),
+        }
     }
 
     /// Returns the packages whose last change the user could approve, in merge order.
@@ -179,17 +238,11 @@ impl Run {
         for owner in &owners {
             self.check_tests_stay_private(package, owner, &paths)?;
         }
-        match owners
-            .iter()
-            .find(|owner| self.package_state(owner).is_active())
-        {
-            Some(owner) => Err(ApprovalError::OwnerRunning(owner.clone())),
-            None => Ok(Approval {
-                package: package.clone(),
-                paths,
-                owners,
-            }),
-        }
+        Ok(Approval {
+            package: package.clone(),
+            paths,
+            owners,
+        })
     }
 
     /// Refuses to open a path to both a test writer and another package. A path that a test writer
@@ -243,7 +296,7 @@ impl Run {
         self.require_known([package])?;
         let state = self.package_state(package);
         require(state.awaits_approval(), TransitionError::NothingToApprove)?;
-        // The request may have been made for an earlier change that had more paths.
+        // In an older log, the request may be for an earlier change that had more paths.
         let changed = state.changed_paths().map(|changed| &changed.path);
         let granted: Vec<_> = changed
             .filter(|path| paths.contains(path))

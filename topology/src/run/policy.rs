@@ -54,11 +54,19 @@ impl Run {
                     TransitionError::NoAttemptsLeft,
                 )
             }
-            (Event::AllowlistAmended { package, paths }, _) => {
+            (
+                Event::AllowlistAmended {
+                    package,
+                    paths,
+                    reviewed,
+                },
+                _,
+            ) => {
                 self.require_known([package])?;
-                let needed = self.approval(package)?.paths;
+                let approval = self.approval(package)?;
+                self.check_approval_applies(&approval, *reviewed)?;
                 require(
-                    needed.iter().all(|path| paths.contains(path)),
+                    approval.paths.iter().all(|path| paths.contains(path)),
                     TransitionError::ApprovalIncomplete,
                 )
             }
@@ -68,10 +76,18 @@ impl Run {
                     .iter()
                     .try_for_each(|id| self.check_droppable(id))?)
             }
-            (Event::QuestionAnswered { package, paths, .. }, _) => {
+            (
+                Event::QuestionAnswered {
+                    package,
+                    paths,
+                    reviewed,
+                    ..
+                },
+                _,
+            ) => {
                 self.require_known([package])?;
-                self.approval_of(package, paths)?;
-                Ok(())
+                let approval = self.approval_of(package, paths)?;
+                Ok(self.check_approval_applies(&approval, *reviewed)?)
             }
             _ => Ok(()),
         }

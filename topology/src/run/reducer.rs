@@ -61,9 +61,9 @@ impl Run {
         }
         self.lesson_tracker.observe(record);
         if let Some(epoch) = &mut self.epoch
-            && !record.event.is_user_request()
+            && let Some(at_ms) = record.supervisor_seen_at_ms()
         {
-            epoch.last_at_ms = record.at_ms;
+            epoch.last_at_ms = at_ms;
         }
         if let Event::AttemptStarted { .. } = record.event {
             self.session_mut(role).started_at_wall_ms = self.wall_ms();
@@ -111,7 +111,7 @@ impl Run {
                 environment,
                 isolation,
             } => self.start_epoch(*environment, *isolation, at_ms)?,
-            Event::RunInterrupted => only(Role::Lead)?,
+            Event::RunInterrupted | Event::SupervisorLost { .. } => only(Role::Lead)?,
             Event::RunCancelled => {
                 require(self.evaluation().is_none(), TransitionError::VerdictGiven)?;
                 self.stop_reason = Some(StopReason::Cancelled);
@@ -148,11 +148,14 @@ impl Run {
             } => self.amend_limits(*usd_micros, *attempts)?,
             Event::HostsGranted { hosts, checks } => self.grant_hosts(hosts, checks)?,
             Event::ChecksReopened { checks } => self.reopen_checks(checks)?,
-            Event::AllowlistAmended { package, paths } => self.amend_allowlist(package, paths)?,
+            Event::AllowlistAmended { package, paths, .. } => {
+                self.amend_allowlist(package, paths)?
+            }
             Event::QuestionAnswered {
                 package,
                 answer,
                 paths,
+                ..
             } => self.answer_question(package, answer, paths)?,
             Event::MessageSent(message) => self.add_message(message)?,
             Event::ChangeSubmitted { package, change } => self.submit_change(package, change)?,

@@ -13,6 +13,7 @@ fn approve(simulator: &mut Simulator, id: &str, files: &[&str]) -> bool {
     let event = Event::AllowlistAmended {
         package: id.into(),
         paths: files.iter().copied().map(path).collect(),
+        reviewed: None,
     };
     let is_accepted = simulator
         .run()
@@ -50,6 +51,27 @@ fn an_approval_never_accepts_the_change_of_an_interrupted_attempt() {
     simulator.append(last.session.role.clone(), last.event);
     simulator.append(last.session.role, Event::AttemptVoided);
     assert!(!approve(&mut simulator, "a", &["extra"]));
+}
+
+#[test]
+fn an_approval_of_one_attempt_does_not_accept_the_next_attempt() {
+    let script = "a=good extra=first | a=good extra=second";
+    let mut simulator = simulate(&(check("unit", "bad") + &package("a", script, "")));
+    let request = |simulator: &Simulator| {
+        let requests = simulator.run().approval_requests(None, None, true);
+        requests.unwrap().remove(0).1
+    };
+    let is_accepted = |simulator: &Simulator, event: &Event| {
+        let record = simulator.next_record(Role::Lead, event.clone());
+        simulator.run().clone().apply_new(&record).is_ok()
+    };
+    let of_second = request(&simulator);
+    assert!(is_accepted(&simulator, &of_second));
+
+    simulator.rewind_to(|event| matches!(event, Event::AttemptFailed { .. }));
+    let of_first = request(&simulator);
+    assert!(is_accepted(&simulator, &of_first));
+    assert!(!is_accepted(&simulator.finish(), &of_first));
 }
 
 #[test]

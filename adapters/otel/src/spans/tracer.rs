@@ -72,12 +72,12 @@ impl Trace {
             self.end_all(Some(INTERRUPTED));
         }
         self.run.apply(record)?;
-        if record.event.is_user_request() {
+        let Some(at_ms) = record.supervisor_seen_at_ms() else {
             return Ok(());
-        }
-        self.last_at_ms = record.at_ms;
+        };
+        self.last_at_ms = at_ms;
         match record.event {
-            Event::RunInterrupted => self.end_all(Some(INTERRUPTED)),
+            Event::RunInterrupted | Event::SupervisorLost { .. } => self.end_all(Some(INTERRUPTED)),
             Event::RunFinished => self.end_all(None),
             // The run may stop here, if the user asked only for a draft.
             Event::PlanDrafted { .. } => self.end_all(None),

@@ -65,6 +65,7 @@ impl LocalRunService {
         stored: &StoredRun,
         approval: &PreparedApproval,
     ) -> Result<RequestOutcome, ServiceError> {
+        approval.check_applies_to(&stored.run)?;
         let outcome = self.post_and_continue(stored, &approval.events()).await?;
         // The other process drops a request that has stopped making sense.
         if outcome == RequestOutcome::Recorded {

@@ -8,6 +8,7 @@ use axum::response::{IntoResponse, Response};
 use ropewalk_actors::Error;
 use ropewalk_runs::ServiceError;
 use ropewalk_store::StoreError;
+use ropewalk_topology::ApprovalError;
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -60,7 +61,7 @@ impl From<StoreError> for Problem {
 impl From<ServiceError> for Problem {
     fn from(error: ServiceError) -> Self {
         let status = match error {
-            // These three have their own wording, which does not assume the local command line.
+            // These have their own wording, which does not assume the local command line.
             ServiceError::NoSuchRun(_) => {
                 return Self::new(
                     404,
@@ -71,6 +72,7 @@ impl From<ServiceError> for Problem {
             ServiceError::AmbiguousRun(_) => {
                 return Self::new(409, "several runs start that way", "give more of the id");
             }
+            ServiceError::CannotApprove(ApprovalError::Replaced(_)) => 409,
             ServiceError::CannotApprove(cause) => {
                 return Self::new(409, cause, "the run's report has its state");
             }
