@@ -26,20 +26,27 @@ export function saveToken(token: string, from: "address" | "user") {
   (from === "address" ? localStorage : sessionStorage).setItem("token", token);
 }
 
-/** Sends a GET request, or a POST if there is a body. Returns `null` for an empty response. */
-export async function fetchJson<T>(path: string, body?: object): Promise<T | null> {
+/** Sends a request with the user's token. It fails unless the response has a status of success. */
+export async function fetchResponse(path: string, options: RequestInit): Promise<Response> {
   const token = sessionStorage.getItem("token") ?? localStorage.getItem("token") ?? "";
   const response = await fetch(`/ui/${path}`, {
-    method: body ? "POST" : "GET",
+    ...options,
     headers: { authorization: `Bearer ${token.replace(/[^ -~]/g, "")}` },
-    body: body && JSON.stringify(body),
   }).catch(() => {
     throw new LoadError("`ropewalk ui` does not answer");
   });
-  if (response.status === 204) return null;
-  if (response.ok) return response.json();
+  if (response.ok) return response;
   const { error, hint } = await response.json().catch(() => ({ error: response.statusText }));
   throw new LoadError(hint ? `${error}; ${hint}` : error, response.status);
+}
+
+/** Sends a GET request, or a POST if there is a body. Returns `null` for an empty response. */
+export async function fetchJson<T>(path: string, body?: object): Promise<T | null> {
+  const response = await fetchResponse(
+    path,
+    body ? { method: "POST", body: JSON.stringify(body) } : {},
+  );
+  return response.status === 204 ? null : response.json();
 }
 
 const isParsed = new Promise((resolve) => addEventListener("DOMContentLoaded", resolve));

@@ -196,6 +196,13 @@ export type ListedRun = {
   state: string;
 };
 
+export type LiveUpdate = {
+  started: number;
+  output: string;
+  action: string | null;
+  patch: string | null;
+};
+
 export type LoadedText = {
   text: string;
 };
@@ -209,12 +216,17 @@ export type ModelCall = {
   reply: number | null;
 };
 
+export type OutputMatch = {
+  event: number;
+  excerpts: Array<string>;
+};
+
 export type Overview = {
   report: RunView;
+  version: Digest;
   state: string;
   admitted_at_ms: number;
-  last_at_ms: number | null;
-  read_at_ms: number;
+  clock_ms: number;
   budget_usd_micros: Usd;
   contract: string;
   checkout: string;
@@ -223,15 +235,20 @@ export type Overview = {
   setback: EarliestFailure | null;
   next_steps: Array<[string, string]>;
   requests: Array<Request>;
+  sent_requests: Array<SentRequest>;
+  action_failure: string | null;
   packages: Array<PackageView>;
   lanes: Array<LaneSummary>;
   spans: Array<SpanView>;
-  resumptions: Array<[number, number]>;
+  unfinished_spans: Array<number>;
+  lacks_orderly_stop: boolean;
+  resumptions: Array<ResumptionView>;
   models: Array<[string | null, Cost]>;
   totals: Array<[number, Usd]>;
   evidence: Record<string, number>;
   rulings: Array<number>;
   turns: Array<number>;
+  first_row: number;
   rows: Array<EventRow>;
 };
 
@@ -260,6 +277,8 @@ export type PackageView = {
   note: string;
   facts: Array<[string, string]>;
   needs: Array<Dependency>;
+  can_tell: boolean;
+  can_cancel: boolean;
 };
 
 export type PathChange = {
@@ -310,11 +329,19 @@ export type RepoPath = Array<number> | string;
 
 export type Request = {
   package: PackageId;
+  digest: Digest;
   question: string | null;
   paths: Array<RepoPath>;
   markers: Array<string>;
   owners: Array<PackageId>;
+  running_owner: PackageId | null;
   refusal: string | null;
+};
+
+export type ResumptionView = {
+  event: number;
+  pause_ms: number;
+  has_cut_off: boolean;
 };
 
 export type Review = {
@@ -392,6 +419,20 @@ export type RunView = {
   pull_request?: PullRequestState | null;
 };
 
+export type SentRequest = {
+  description: string;
+} & ({
+  kind: "approval";
+  digest: Digest | null;
+} | {
+  kind: "cancel";
+} | {
+  kind: "cancel_package";
+  package: PackageId;
+} | {
+  kind: "other";
+});
+
 export type SessionId = string;
 
 export type Severity = "bad" | "good" | "plain" | "warning";
@@ -406,7 +447,9 @@ export type SpanView = {
   ended: number | null;
   ruled: number | null;
   cost: Cost;
+  is_attempt: boolean;
   is_critical: boolean;
+  is_chosen: boolean;
 };
 
 export type StartedRun = {

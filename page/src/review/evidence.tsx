@@ -1,7 +1,7 @@
 // What the verdict rests on, in a column beside the change.
 
 import { Card, StateBadge } from "../components";
-import type { CheckReport, GateResult } from "../documents";
+import type { CheckReport, Finding, Status } from "../documents";
 import { count } from "../format";
 import { eventLink, useRun } from "../run/context";
 
@@ -22,6 +22,16 @@ export function ReviewEvidence() {
         ))}
         {contract && <h3>Contract</h3>}
         {contract && <p class="prose">{contract}</p>}
+        {report.criteria.length > 0 && (
+          <>
+            <h3>Criteria</h3>
+            <div>
+              {report.criteria.map(({ id, text, status, evidence }) => (
+                <Result key={id} title={text} status={status} findings={evidence} />
+              ))}
+            </div>
+          </>
+        )}
         {report.checks.length > 0 && <h3>Checks on this result</h3>}
         <ul>
           {report.checks
@@ -32,8 +42,8 @@ export function ReviewEvidence() {
         </ul>
         {report.gates.length > 0 && <h3>The evaluator's gates</h3>}
         <div>
-          {report.gates.map((gate) => (
-            <Gate key={gate.gate} gate={gate} />
+          {report.gates.map(({ gate, status, findings }) => (
+            <Result key={gate} title={gate} status={status} findings={findings} />
           ))}
         </div>
       </div>
@@ -58,12 +68,19 @@ function Check({ check }: { check: CheckReport }) {
   );
 }
 
-function Gate({ gate: { gate, status, findings } }: { gate: GateResult }) {
+interface ResultProps {
+  title: string;
+  status: Status;
+  findings: Finding[];
+}
+
+/** Shows a criterion or a gate, which opens to show its findings. */
+function Result({ title, status, findings }: ResultProps) {
   const run = useRun();
   return (
     <details open={status !== "pass"}>
       <summary class="result">
-        <StateBadge name={status} /> {gate}
+        <StateBadge name={status} /> {title}
       </summary>
       <ul>
         {findings.length === 0 && <li class="muted">There was nothing to check.</li>}

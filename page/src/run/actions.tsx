@@ -1,40 +1,64 @@
-// The controls that approve a request or cancel the run. A saved page shows the requests, but has
-// no controls to answer them.
+// The controls that approve a request, and that cancel or resume the run. A saved page shows the
+// requests, but has no controls to answer them.
 
 import { useState } from "preact/hooks";
 import { fetchJson, isSaved } from "../api";
 import { Alert } from "../components";
 import type { Request } from "../documents";
-import { eventLink, packageLink, useRun } from "./context";
+import { eventLink, laneName, packageLink, useRun } from "./context";
 
-function useAction(name: "approve" | "cancel") {
-  const { id } = useRun();
-  const [state, setState] = useState<{ isSent?: boolean; error?: Error }>({});
-  const send = (body: object) => {
-    setState({ isSent: true });
-    fetchJson(`runs/${id}/${name}`, body).catch((error) => setState({ error }));
+/**
+ * Returns a function that sends an action, and resolves to whether the server accepted it. `isBusy`
+ * is true from then until the overview has changed, which shows what became of the action.
+ */
+export function useAction(name: "approve" | "cancel" | "cancel-package" | "resume" | "tell") {
+  const { id, version } = useRun();
+  const [state, setState] = useState<{ isPending?: boolean; sentAt?: string; error?: Error }>({});
+  const send = async (body: object) => {
+    setState({ isPending: true });
+    try {
+      await fetchJson(`runs/${id}/${name}`, body);
+      setState({ sentAt: version });
+      return true;
+    } catch (error) {
+      setState({ error: error as Error });
+      return false;
+    }
   };
-  return { ...state, send };
+  return { isBusy: state.isPending || state.sentAt === version, error: state.error, send };
 }
 
+/** Shows an action's error, unless the card around it already shows the same words. */
+function ActionError({ error }: { error?: Error }) {
+  return error?.message === useRun().action_failure ? null : <Alert error={error} />;
+}
+
+/** Give this the package as its key, so that a refusal stays on screen with the newer request. */
 export function Approval({ request }: { request: Request }) {
   const run = useRun();
-  const { isSent, error, send } = useAction("approve");
-  const [answer, setAnswer] = useState("");
+  const action = useAction("approve");
   const { question, paths, markers, owners, refusal } = request;
   const problem = paths.length > 0 ? "wrote outside its allowlist." : "added conflict markers.";
-  const attempt = run.spans.findLast(
-    (span) => !span.check && run.lanes[span.lane]?.package === request.package,
+  const attempts = run.spans.filter(
+    (span) => span.is_attempt && run.lanes[span.lane]?.package === request.package,
   );
-  const approve = (no_writes: boolean) =>
-    send({ request, answer: answer.trim() || null, no_writes });
+  // A candidate's change is the package's change only if that candidate was chosen.
+  const attempt =
+    attempts.findLast((span) => span.is_chosen || laneName(run, span.lane) === request.package) ??
+    attempts.at(-1);
   return (
     <div class="request">
       <p>
         <a href={packageLink(run, request.package)}>{request.package}</a>{" "}
-        {question === null ? problem : `asks: ${question}`}{" "}
-        {attempt && <a href={eventLink(run, attempt.started)}>Read its change</a>}
+        {question === null ? problem : "asks:"}
       </p>
+      {question !== null && <blockquote>{question.trim()}</blockquote>}
+      {attempt && (
+        <p>
+          <a href={eventLink(run, attempt.started)}>Read its change</a>{" "}
+          <small>from {attempt.name}</small>
+        </p>
+      )}
       {paths.length > 0 && (
         <p>
           Approving lets it write <code>{paths.join(", ")}</code>
@@ -46,48 +70,109 @@ export function Approval({ request }: { request: Request }) {
         </p>
       )}
       {owners.length > 0 && (
-        <p class="muted">This affects {owners.join(", ")}, which may write there too.</p>
+        <p class="muted">
+          This affects {owners.join(", ")}, which may write there too.
+          {request.running_owner &&
+            ` An approval takes effect once the attempt of ${request.running_owner} has ended.`}
+        </p>
       )}
       {refusal && <p class="muted">It cannot have the paths that it asks for: {refusal}.</p>}
-      {!isSaved && question !== null && (
-        <textarea
-          aria-label="Answer"
-          placeholder="Your answer"
-          onInput={(event) => setAnswer(event.currentTarget.value)}
-        />
-      )}
-      {!isSaved && (
-        <div class="tools">
-          <button
-            type="button"
-            class="primary"
-            disabled={isSent}
-            onClick={() => approve(refusal !== null)}
-          >
-            {isSent ? "Sent" : question !== null && paths.length === 0 ? "Answer" : "Approve"}
-          </button>
-          {question !== null && paths.length > 0 && (
-            <button type="button" disabled={isSent || !answer.trim()} onClick={() => approve(true)}>
-              Answer without the paths
-            </button>
-          )}
-        </div>
-      )}
-      <Alert error={error} />
+      {!isSaved && <ApprovalControls key={request.digest} request={request} action={action} />}
+      <ActionError error={action.error} />
     </div>
   );
 }
 
-export function Cancel() {
-  const { isSent, error, send } = useAction("cancel");
-  const cancel = () =>
-    confirm("Stop this run for good? The work that has passed is kept.") && send({});
+interface ApprovalControlsProps {
+  request: Request;
+  action: ReturnType<typeof useAction>;
+}
+
+function ApprovalControls({ request, action: { isBusy, send } }: ApprovalControlsProps) {
+  const run = useRun();
+  const [typed, setTyped] = useState("");
+  const { digest, question, paths, refusal } = request;
+  const isStored = run.sent_requests.some(
+    (sent) => sent.kind === "approval" && sent.digest === digest,
+  );
+  // If nothing is going to read the stored request, sending it again is what starts the run.
+  const isSent = isBusy || (isStored && ["running", "queued"].includes(run.state));
+  const answer = typed.trim() || null;
+  const isOnlyQuestion = question !== null && paths.length === 0;
+  const approve = (no_writes: boolean) =>
+    send({ package: request.package, digest, answer, no_writes });
   return (
-    <div>
-      <button type="button" class="danger" disabled={isSent} onClick={cancel}>
-        {isSent ? "Cancelling…" : "Cancel run"}
-      </button>
-      <Alert error={error} />
+    <>
+      {question !== null && (
+        <textarea
+          aria-label="Answer"
+          placeholder={isOnlyQuestion ? "Your answer" : "Your answer, if you have one"}
+          disabled={isSent}
+          onInput={(event) => setTyped(event.currentTarget.value)}
+        />
+      )}
+      <div class="tools">
+        <button
+          type="button"
+          class="primary"
+          disabled={isSent || (isOnlyQuestion && !answer)}
+          onClick={() => approve(refusal !== null)}
+        >
+          {isSent ? "Sent" : isOnlyQuestion ? "Answer" : "Approve"}
+        </button>
+        {question !== null && paths.length > 0 && (
+          <button type="button" disabled={isSent || !answer} onClick={() => approve(true)}>
+            Answer without the paths
+          </button>
+        )}
+      </div>
+    </>
+  );
+}
+
+/** Lists the user's requests that are stored, and that the run has not taken up yet. */
+export function SentRequests() {
+  const { sent_requests: requests, state } = useRun();
+  const WAITS_FOR: Record<string, string> = {
+    running: "the run to take it up",
+    queued: "a daemon to take the run",
+  };
+  return requests.length === 0 ? null : (
+    <div class="sent" role="status">
+      <small>Sent, and waiting for {WAITS_FOR[state] ?? "the run to be resumed"}</small>
+      {[...new Set(requests.map(({ description }) => description))].map((description) => (
+        <p key={description}>{description}</p>
+      ))}
     </div>
+  );
+}
+
+/** The buttons that act on a whole run that has not ended. */
+export function RunControls() {
+  const run = useRun();
+  const resume = useAction("resume");
+  const cancel = useAction("cancel");
+  const isCancelling = cancel.isBusy || run.sent_requests.some(({ kind }) => kind === "cancel");
+  const confirmAndCancel = () =>
+    confirm("Stop this run for good? The work that has passed is kept.") && cancel.send({});
+  return (
+    <>
+      <div class="tools">
+        {["interrupted", "set aside"].includes(run.state) && (
+          <button
+            type="button"
+            class="primary"
+            disabled={resume.isBusy}
+            onClick={() => resume.send({})}
+          >
+            {resume.isBusy ? "Resuming…" : "Resume run"}
+          </button>
+        )}
+        <button type="button" class="danger" disabled={isCancelling} onClick={confirmAndCancel}>
+          {isCancelling ? "Cancelling…" : "Cancel run"}
+        </button>
+      </div>
+      <ActionError error={resume.error ?? cancel.error} />
+    </>
   );
 }

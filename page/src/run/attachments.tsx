@@ -1,6 +1,6 @@
 // Shows an event's prompts, outputs, diffs and claims. A text is loaded when it is first shown.
 
-import { useState } from "preact/hooks";
+import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import { useDocument } from "../api";
 import { Alert } from "../components";
 import { UnifiedDiff } from "../diff/unified-diff";
@@ -9,6 +9,7 @@ import { count } from "../format";
 import { eventLink, useRun } from "./context";
 
 const TAIL_LINES = 8;
+const END_MARGIN_PX = 8;
 const CLAIM_NOTE = "the agent's own words, which are not evidence";
 
 /** An attachment has either its text, or the key under which the text can be loaded. */
@@ -20,6 +21,25 @@ export const textKey = (attachment: Attachment) =>
 function useText(key?: string) {
   const { value, error } = useDocument<LoadedText>(useRun().id, key && `texts/${key}`);
   return { text: value?.text, error };
+}
+
+/**
+ * Shows what a command has printed. It is scrolled to its end, which is where a command says why it
+ * failed. As more text arrives it stays at the end, unless the user has scrolled up.
+ */
+export function Output({ text, class: className }: { text: string; class?: string }) {
+  const element = useRef<HTMLPreElement>(null);
+  const box = element.current;
+  // This is measured before the new text is drawn.
+  const isAtEnd = !box || box.scrollHeight - box.scrollTop - box.clientHeight < END_MARGIN_PX;
+  useLayoutEffect(() => {
+    if (isAtEnd) element.current?.scrollTo(0, element.current.scrollHeight);
+  });
+  return (
+    <pre ref={element} class={className}>
+      {text.trimEnd()}
+    </pre>
+  );
 }
 
 /** Shows the last lines of an event's output, with a link to the rest. */
@@ -35,7 +55,7 @@ export function OutputTail({ name, event }: { name: string; event: number }) {
           <a href={eventLink(run, event)}>{count(lines.length - TAIL_LINES, "earlier line")}</a>
         </small>
       )}
-      <pre class="tail">{lines.slice(-TAIL_LINES).join("\n")}</pre>
+      <Output class="tail" text={lines.slice(-TAIL_LINES).join("\n")} />
     </>
   );
 }
@@ -79,5 +99,5 @@ function Content({ attachment }: { attachment: Attachment }) {
   if (error) return <Alert error={error} />;
   if (!text) return <pre class="muted">{text === undefined ? "Loading…" : "Empty."}</pre>;
   if (attachment.style === "diff") return <UnifiedDiff text={text} />;
-  return <pre>{text.trimEnd()}</pre>;
+  return attachment.style === "output" ? <Output text={text} /> : <pre>{text.trimEnd()}</pre>;
 }

@@ -10,6 +10,8 @@ import { link } from "../route";
 /** A run's overview, together with what the user has selected. */
 export interface Run extends Overview {
   id: string;
+  /** The value of `performance.now()` when the overview arrived. */
+  receivedAtMs: number;
   /** The position of the selected event. */
   selectedEvent?: number;
   selectedPackage?: string;
@@ -57,20 +59,24 @@ export const packageLink = (run: Run, id: string) => link("runs", run.id, "packa
 
 export const laneName = (run: Run, lane: number) =>
   run.lanes[lane]?.name.replace(/^worker\//, "") ?? "";
-export const spanName = (run: Run, span: SpanView) => `${laneName(run, span.lane)} · ${span.name}`;
+export const spanName = (run: Run, span: SpanView) =>
+  `${laneName(run, span.lane)} · ${span.name}${span.is_chosen ? " (chosen)" : ""}`;
 
 /** Returns the position of the event that best describes the outcome of a span. */
 export const outcomePosition = (span: SpanView) => span.ruled ?? span.ended ?? span.started;
 export const outcomeEvent = (run: Run, span: SpanView) => eventAt(run.rows, outcomePosition(span));
 
+export const isRunning = (run: Run, span: SpanView) =>
+  span.to_ms === null && run.state === "running";
+export const spanMs = (run: Run, span: SpanView) => (span.to_ms ?? clockMs(run)) - span.from_ms;
+
 export function spanTone(run: Run, span: SpanView): Tone {
-  if (span.to_ms === null && run.state === "running") return "busy";
+  if (isRunning(run, span)) return "busy";
   return span.ended === null ? "warning" : (outcomeEvent(run, span)?.severity ?? "plain");
 }
 
-/** Returns the run's clock. For a running run, this includes the time since its last event. */
+/** Returns the run's clock. It does not depend on the browser's own idea of the date. */
 export function clockMs(run: Run): number {
-  if (run.state !== "running" || run.last_at_ms === null) return run.report.wall_ms;
-  const nowMs = isSaved ? run.read_at_ms : Date.now();
-  return run.report.wall_ms + Math.max(0, nowMs - run.last_at_ms);
+  if (run.state !== "running" || isSaved) return run.clock_ms;
+  return run.clock_ms + performance.now() - run.receivedAtMs;
 }

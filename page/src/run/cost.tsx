@@ -1,4 +1,4 @@
-// The run's cost over time, and broken down by session, attempt or model.
+// The run's cost over time, and broken down by package, attempt or model.
 
 import { useContext, useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
 import Plot from "uplot";
@@ -7,7 +7,7 @@ import type { Cost } from "../documents";
 import { cost, duration, tokens, usd } from "../format";
 import { Theme } from "../theme";
 import { VirtualList } from "../virtual-list";
-import { eventLink, laneName, packageLink, type Run, spanName, useRun } from "./context";
+import { eventLink, packageLink, type Run, spanName, useRun } from "./context";
 
 const PLOT_HEIGHT_PX = 150;
 
@@ -17,13 +17,30 @@ interface CostItem {
   link?: string;
 }
 
-const GROUPINGS = {
-  session: (run: Run): CostItem[] =>
-    run.lanes.map((lane, index) => ({
-      name: laneName(run, index),
-      cost: lane.cost,
+/** Adds up the lanes of each package: its worker, its candidates, their comparison and its review. */
+function costsByPackage(run: Run): CostItem[] {
+  const items = new Map<string | number, CostItem>();
+  run.lanes.forEach((lane, index) => {
+    const key = lane.package ?? index;
+    const earlier = items.get(key)?.cost;
+    items.set(key, {
+      name: lane.package ?? lane.name,
+      cost: earlier ? addCosts(earlier, lane.cost) : lane.cost,
       link: lane.package === null ? undefined : packageLink(run, lane.package),
-    })),
+    });
+  });
+  return [...items.values()];
+}
+
+const addCosts = (a: Cost, b: Cost): Cost => ({
+  usd_micros: a.usd_micros + b.usd_micros,
+  input_tokens: a.input_tokens + b.input_tokens,
+  output_tokens: a.output_tokens + b.output_tokens,
+  exact: a.exact && b.exact,
+});
+
+const GROUPINGS = {
+  package: costsByPackage,
   attempt: (run: Run): CostItem[] =>
     run.spans.map((span) => ({
       name: spanName(run, span),
@@ -36,7 +53,7 @@ const GROUPINGS = {
 
 export function Spending() {
   const run = useRun();
-  const [grouping, setGrouping] = useState<keyof typeof GROUPINGS>("session");
+  const [grouping, setGrouping] = useState<keyof typeof GROUPINGS>("package");
   const items = useMemo(() => {
     const withCost = GROUPINGS[grouping](run).filter(
       ({ cost }) => cost.usd_micros + cost.input_tokens > 0,
@@ -45,7 +62,7 @@ export function Spending() {
   }, [run, grouping]);
   const largest = items[0]?.cost.usd_micros || 1;
   const row = (item: CostItem) => (
-    <a key={item.name} class="cost-row" href={item.link}>
+    <a key={item.link ?? item.name} class="cost-row" href={item.link} title={item.name}>
       <span class="name">{item.name}</span>
       <span class="meter">
         <i style={{ width: `${(100 * item.cost.usd_micros) / largest}%` }} />
@@ -59,7 +76,7 @@ export function Spending() {
       id="cost"
       title="Cost"
       tools={
-        <Choice options={["session", "attempt", "model"]} chosen={grouping} choose={setGrouping} />
+        <Choice options={["package", "attempt", "model"]} chosen={grouping} choose={setGrouping} />
       }
     >
       {items.length === 0 ? (

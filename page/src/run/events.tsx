@@ -1,11 +1,12 @@
 // The run's log, with one row for each event.
 
 import { useMemo, useState } from "preact/hooks";
-import { Card, Choice, containsAllWords, Search } from "../components";
+import { Alert, Card, Choice, containsAllWords, Search } from "../components";
 import { count, duration } from "../format";
 import { useKeys } from "../route";
 import { VirtualList } from "../virtual-list";
 import { eventAt, eventLink, laneName, type RunEvent, toEvent, useRun } from "./context";
+import { useOutputSearch } from "./output-search";
 
 const FILTERS = ["all", "trouble", "proposal", "decision", "effect", "evidence", "call"];
 
@@ -19,16 +20,21 @@ export function Events() {
   const { rows, lanes, selectedEvent } = run;
   const [filter, setFilter] = useState("all");
   const [words, setWords] = useState<string[]>([]);
+  const { excerpts, isSearching, error } = useOutputSearch(words);
   const positions = useMemo(() => {
-    const matchesSearch = ({ lane, description }: RunEvent) =>
-      words.length === 0 || containsAllWords(words, `${lanes[lane]?.name} ${description}`);
+    const matchesSearch = ({ lane, description }: RunEvent, position: number) =>
+      words.length === 0 ||
+      containsAllWords(
+        words,
+        `${lanes[lane]?.name} ${description} ${excerpts.get(position) ?? ""}`,
+      );
     const found: number[] = [];
     rows.forEach((row, position) => {
       const event = toEvent(row);
-      if (matchesFilter(filter, event) && matchesSearch(event)) found.push(position);
+      if (matchesFilter(filter, event) && matchesSearch(event, position)) found.push(position);
     });
     return found;
-  }, [rows, lanes, filter, words]);
+  }, [rows, lanes, filter, words, excerpts]);
 
   const select = (position?: number) =>
     position !== undefined && location.replace(eventLink(run, position));
@@ -38,15 +44,18 @@ export function Events() {
   });
   const tools = (
     <>
-      <small>{count(positions.length, "event")}</small>
+      <small role="status">
+        {isSearching ? "Searching output…" : count(positions.length, "event")}
+      </small>
       <Choice options={FILTERS} chosen={filter} choose={setFilter} />
-      <Search label="Search events" search={setWords} />
+      <Search label="Search events and output" search={setWords} />
     </>
   );
   return (
     <Card id="events" title="Events" tools={tools}>
-      <Rows positions={positions} height={18} />
-      {positions.length === 0 && <p class="empty">No event matches.</p>}
+      <Alert error={error} />
+      <Rows positions={positions} height={18} excerpts={excerpts} />
+      {positions.length === 0 && !isSearching && <p class="empty">No event matches.</p>}
     </Card>
   );
 }
@@ -61,12 +70,20 @@ export function EventList({ title, positions }: { title: string; positions: numb
   );
 }
 
-function Rows({ positions, height }: { positions: number[]; height: number }) {
+interface RowsProps {
+  positions: number[];
+  height: number;
+  /** The parts of the events' output that a search has found, by position. */
+  excerpts?: Map<number, string>;
+}
+
+function Rows({ positions, height, excerpts }: RowsProps) {
   const run = useRun();
   const row = (position: number) => {
     const event = eventAt(run.rows, position);
     if (!event) return null;
     const { clockMs, lane, category, severity, description } = event;
+    const excerpt = excerpts?.get(position);
     return (
       <a
         key={position}
@@ -78,7 +95,9 @@ function Rows({ positions, height }: { positions: number[]; height: number }) {
         <small class="figure">{duration(clockMs)}</small>
         <span class="name">{laneName(run, lane)}</span>
         <span class={`category ${category}`}>{category}</span>
-        <span class="description">{description}</span>
+        <span class="description">
+          {excerpt && <mark>{excerpt}</mark>} {description}
+        </span>
       </a>
     );
   };

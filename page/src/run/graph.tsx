@@ -13,7 +13,25 @@ const MAX_NEIGHBOURHOOD = 12;
 /** A repair depends on nearly every other package, and that many arrows would hide the rest. */
 const MAX_REPAIR_EDGES = 4;
 const MAX_EXPLAINED = 6;
-const NODE = { width: 168, height: 52 };
+const NODE_HEIGHT_PX = 52;
+const MIN_NODE_WIDTH_PX = 168;
+/** A name that is too long for a node of this width takes two lines. */
+const MAX_NODE_WIDTH_PX = 310;
+const NODE_PADDING_PX = 42;
+const NODE_CHARACTER_PX = 8;
+
+interface Size {
+  width: number;
+  height: number;
+}
+
+/** All nodes have the size that the longest name needs. */
+function nodeSize(nameLength: number): Size {
+  const needed = NODE_PADDING_PX + nameLength * NODE_CHARACTER_PX;
+  return needed > MAX_NODE_WIDTH_PX
+    ? { width: MAX_NODE_WIDTH_PX, height: NODE_HEIGHT_PX + 14 }
+    : { width: Math.max(needed, MIN_NODE_WIDTH_PX), height: NODE_HEIGHT_PX };
+}
 
 interface Edge extends Dependency {
   later: string;
@@ -45,7 +63,7 @@ function neighbourhood(focus: string, edges: Edge[]): Set<string> {
   return found;
 }
 
-function layOut(edges: Edge[]) {
+function layOut(edges: Edge[], size: Size) {
   const dag = new Dag().setGraph({
     rankdir: "LR",
     nodesep: 14,
@@ -54,7 +72,7 @@ function layOut(edges: Edge[]) {
     marginy: 2,
   });
   for (const edge of edges) {
-    dag.setNode(edge.package, { ...NODE }).setNode(edge.later, { ...NODE });
+    dag.setNode(edge.package, { ...size }).setNode(edge.later, { ...size });
     dag.setEdge(
       edge.package,
       edge.later,
@@ -66,10 +84,10 @@ function layOut(edges: Edge[]) {
 }
 
 /** Returns an SVG path between the sides of two nodes. It is horizontal at each bend. */
-function curve(from: Point, bends: Point[], to: Point): string {
-  let last = { x: from.x + NODE.width / 2, y: from.y };
+function curve(from: Point & Size, bends: Point[], to: Point & Size): string {
+  let last = { x: from.x + from.width / 2, y: from.y };
   let path = `M${last.x},${last.y}`;
-  for (const next of [...bends.slice(1, -1), { x: to.x - NODE.width / 2 - 2, y: to.y }]) {
+  for (const next of [...bends.slice(1, -1), { x: to.x - to.width / 2 - 2, y: to.y }]) {
     const middle = (last.x + next.x) / 2;
     path += `C${middle},${last.y} ${middle},${next.y} ${next.x},${next.y}`;
     last = next;
@@ -90,7 +108,9 @@ export function Graph() {
   const edges = all.filter((edge) => drawn.has(edge.package) && drawn.has(edge.later));
   // The layout is slow, so it is cached by the value of the edges and not by their identity.
   const edgesJson = JSON.stringify(edges);
-  const dag = useMemo(() => layOut(JSON.parse(edgesJson)), [edgesJson]);
+  const nameLength = Math.max(0, ...[...drawn].map((id) => id.length));
+  const size = useMemo(() => nodeSize(nameLength), [nameLength]);
+  const dag = useMemo(() => layOut(JSON.parse(edgesJson), size), [edgesJson, size]);
   const { width, height } = dag.graph();
 
   const states = new Map<string, number>();
@@ -142,14 +162,15 @@ export function Graph() {
               </svg>
               {packages.map(
                 ({ id }, index) =>
-                  dag.hasNode(id) && <Node key={id} index={index} at={dag.node(id)} />,
+                  dag.hasNode(id) && <Node key={id} index={index} size={size} at={dag.node(id)} />,
               )}
             </div>
           </div>
         )}
         <div class="unconnected">
           {packages.map(
-            ({ id }, index) => drawn.has(id) && !dag.hasNode(id) && <Node key={id} index={index} />,
+            ({ id }, index) =>
+              drawn.has(id) && !dag.hasNode(id) && <Node key={id} index={index} size={size} />,
           )}
         </div>
         {edges
@@ -165,20 +186,20 @@ export function Graph() {
 
 const explain = (edge: Edge) => `${edge.later} comes after ${edge.package}, ${edge.words}`;
 
-function Node({ index, at }: { index: number; at?: Point }) {
+function Node({ index, size, at }: { index: number; size: Size; at?: Point }) {
   const run = useRun();
   const report = run.report.packages[index];
   if (!report) return null;
-  const position = at && { left: `${at.x - NODE.width / 2}px`, top: `${at.y - NODE.height / 2}px` };
+  const position = at && { left: `${at.x - size.width / 2}px`, top: `${at.y - size.height / 2}px` };
   return (
     <a
       class={`node ${toneOf(report.state)}`}
-      style={{ width: `${NODE.width}px`, height: `${NODE.height}px`, ...position }}
+      style={{ width: `${size.width}px`, height: `${size.height}px`, ...position }}
       href={packageLink(run, report.id)}
       title={run.packages[index]?.note}
       aria-current={report.id === run.selectedPackage}
     >
-      <b>{report.id}</b>
+      <b class="name">{report.id}</b>
       <small>
         <em>{report.state}</em>
         {report.attempts > 1 && ` · ${report.attempts} tries`}

@@ -1,27 +1,38 @@
 // The side panel, which shows the selected package, attempt, check or event.
 
+import type { RefObject } from "preact";
 import { useLayoutEffect, useRef } from "preact/hooks";
-import { useDocument } from "../api";
+import { isSaved, useDocument } from "../api";
 import { CopyButton, Facts, Placeholder, StateBadge } from "../components";
-import type { Dependency, EventDetails, LaneDetails, SpanView } from "../documents";
+import type {
+  AgentReport,
+  CandidatesReport,
+  Dependency,
+  EventDetails,
+  LaneDetails,
+  SpanView,
+} from "../documents";
 import { cost, count, duration, tokens } from "../format";
 import { link, useKeys } from "../route";
 import { AttachmentView, inlineText, OutputUnlessRepeated, textKey } from "./attachments";
 import { CallPanel, Calls } from "./calls";
 import {
-  clockMs,
   eventAt,
   eventLink,
+  isRunning,
   laneName,
   outcomeEvent,
   outcomePosition,
   packageLink,
   type RunEvent,
+  spanMs,
   spanName,
   spanTone,
   useRun,
 } from "./context";
 import { EventList } from "./events";
+import { LiveSpanView } from "./live";
+import { PackageControls } from "./steering";
 
 const MAX_NEEDS_LISTED = 30;
 
@@ -33,13 +44,7 @@ export function Inspector() {
   const index = run.report.packages.findIndex(({ id }) => id === selectedPackage);
   const close = () => location.assign(link("runs", run.id));
   useKeys({ Escape: close });
-  useLayoutEffect(() => {
-    const opener = document.activeElement;
-    panel.current?.focus({ preventScroll: true });
-    return () => {
-      if (opener instanceof HTMLElement) opener.focus({ preventScroll: true });
-    };
-  }, []);
+  useFocusOnSelection(panel, selectedPackage ?? selectedEvent);
   return (
     <aside ref={panel} id="inspector" aria-label="Details" tabIndex={-1}>
       <header>
@@ -55,6 +60,26 @@ export function Inspector() {
         {!event && index < 0 && <p class="empty">This run has nothing by that name.</p>}
       </div>
     </aside>
+  );
+}
+
+/**
+ * Moves the focus into the panel whenever something else is selected. When the panel closes, the
+ * focus returns to the link outside it that was used last.
+ */
+function useFocusOnSelection(panel: RefObject<HTMLElement | null>, selection: string | number) {
+  const opener = useRef<Element | null>(null);
+  useLayoutEffect(() => {
+    const focused = document.activeElement;
+    if (focused !== document.body && !panel.current?.contains(focused)) opener.current = focused;
+    panel.current?.focus({ preventScroll: true });
+    panel.current?.scrollTo(0, 0);
+  }, [panel, selection]);
+  useLayoutEffect(
+    () => () => {
+      if (opener.current instanceof HTMLElement) opener.current.focus({ preventScroll: true });
+    },
+    [],
   );
 }
 
@@ -109,7 +134,7 @@ function EventPanel({ position, event }: { position: number; event: RunEvent }) 
           <AttachmentView
             attachment={{
               label: "As recorded",
-              style: "output",
+              style: "context",
               text: JSON.stringify(detail.record, null, 2),
             }}
             isOpen={!showsSpan && !call && !detail.attachments}
@@ -165,7 +190,8 @@ function SpanPanel({ span, details }: { span: SpanView; details: LaneDetails }) 
     run.spans[eventAt(run.rows, position)?.span ?? -1] === span;
   const events = details.events.filter(({ position }) => isWithin(position));
   const keyEvents = [span.started, span.ended, span.ruled];
-  const elapsed = duration((span.to_ms ?? clockMs(run)) - span.from_ms);
+  const elapsed = duration(spanMs(run, span));
+  const id = run.lanes[span.lane]?.package;
   const isViolation = ({ attachments }: EventDetails) =>
     attachments?.some(({ style }) => style === "violation");
   return (
@@ -182,6 +208,8 @@ function SpanPanel({ span, details }: { span: SpanView; details: LaneDetails }) 
           !span.check && ["Tokens", tokens(span.cost)],
         ]}
       />
+      {isRunning(run, span) && !isSaved && <LiveSpanView span={span} />}
+      {isRunning(run, span) && id && <PackageControls id={id} />}
       <Attachments
         events={events.filter((event) => keyEvents.includes(event.position) || isViolation(event))}
         collapsedStyle="brief"
@@ -197,6 +225,7 @@ function PackagePanel({ index }: { index: number }) {
   const report = run.report.packages[index];
   const plan = run.packages[index];
   if (!report || !plan) return null;
+  const { agents = [], candidates, revisions = 0 } = report;
   const spans = run.spans.filter((span) => run.lanes[span.lane]?.package === report.id);
   return (
     <>
@@ -204,7 +233,20 @@ function PackagePanel({ index }: { index: number }) {
         {report.id} <StateBadge name={report.state} />
       </h2>
       {plan.note && <p class="muted">{plan.note}</p>}
-      <Facts facts={[["Task", plan.task || "none"], ...plan.facts, ["Cost", cost(report.cost)]]} />
+      <Facts
+        facts={[
+          ["Task", plan.task || "none"],
+          ...plan.facts,
+          agents.length > 0 && ["By agent", agents.map(describeAgent).join("\n")],
+          candidates && ["Candidates", describeCandidates(candidates)],
+          revisions > 0 && [
+            "Review",
+            `${count(revisions, "revision")} asked for, and ${report.revised ? "a revision" : "the original"} was kept`,
+          ],
+          ["Cost", cost(report.cost)],
+        ]}
+      />
+      <PackageControls id={report.id} />
       {spans.length > 0 && <h3>Attempts and checks</h3>}
       {spans.map((span) => (
         <a
@@ -219,6 +261,17 @@ function PackagePanel({ index }: { index: number }) {
       <Needs needs={plan.needs} />
     </>
   );
+}
+
+function describeAgent(agent: AgentReport): string {
+  if (agent.attempts === 0) return `${agent.name}: no attempt`;
+  const outcome = agent.succeeded ? ", succeeded" : "";
+  return `${agent.name}: ${count(agent.attempts, "attempt")}, ${cost(agent.cost)}${outcome}`;
+}
+
+function describeCandidates({ chosen, results, by_judge }: CandidatesReport): string {
+  const chooser = by_judge ? " by the judge, among equally good ones" : "";
+  return `${chosen} of ${results.length} was chosen${chooser}`;
 }
 
 function Needs({ needs }: { needs: Dependency[] }) {

@@ -1,12 +1,12 @@
 // The top of a run's screen: the verdict, the earliest thing that went wrong, and what to do next.
 
 import { isSaved } from "../api";
-import { CopyButton, StateBadge } from "../components";
-import { cost, count, date, duration, toneOf, usd } from "../format";
+import { Alert, CopyButton, StateBadge } from "../components";
+import { cost, count, date, duration, elapsed, toneOf, usd } from "../format";
 import { useKeys } from "../route";
-import { Approval, Cancel } from "./actions";
+import { Approval, RunControls, SentRequests } from "./actions";
 import { OutputTail } from "./attachments";
-import { clockMs, eventAt, eventLink, laneName, spanName, useRun } from "./context";
+import { clockMs, eventAt, eventLink, laneName, spanMs, spanName, useRun } from "./context";
 
 /** The heading for a run that has no unrecovered failure, by the state of the run. */
 const HEADINGS: Record<string, string> = {
@@ -15,12 +15,14 @@ const HEADINGS: Record<string, string> = {
   "set aside": "No daemon will take this run",
 };
 
+const MAX_RESUMPTIONS_LISTED = 3;
+
 export function Outcome() {
   const run = useRun();
   const { report, setback: failure } = run;
   const passed = report.packages.filter(({ state }) => state === "passed").length;
   const figures = [
-    ["Time", duration(clockMs(run))],
+    ["Time", (run.state === "running" ? elapsed : duration)(clockMs(run))],
     ["Cost", cost(report.cost), `of ${usd(run.budget_usd_micros)}`],
     ["Passed", String(passed), `of ${count(report.packages.length, "package")}`],
     ["Check runs", String(report.check_runs)],
@@ -97,10 +99,11 @@ function Cause() {
         </p>
       ))}
       {!isUnrecovered && failureLink}
-      {!isUnrecovered && run.state === "interrupted" && (
+      {run.state === "interrupted" && run.lacks_orderly_stop && (
         <p>Its supervisor exited without recording why, as after a crash or a kill.</p>
       )}
-      {run.state === "interrupted" && <InterruptedSpans />}
+      <Resumptions />
+      {run.state !== "running" && run.report.verdict === null && <InterruptedSpans />}
       {!failure && ["running", "queued"].includes(run.state) && (
         <p class="muted">Nothing has gone wrong so far.</p>
       )}
@@ -108,17 +111,36 @@ function Cause() {
   );
 }
 
+/** Says what the latest stops cut off, unless the card already shows that as the failure. */
+function Resumptions() {
+  const run = useRun();
+  const listed = run.resumptions
+    .filter(({ event, has_cut_off }) => has_cut_off && event !== run.setback?.event)
+    .slice(-MAX_RESUMPTIONS_LISTED);
+  return (
+    <>
+      {listed.map(({ event, pause_ms }) => (
+        <a key={event} class="event-link warning" href={eventLink(run, event)}>
+          <small>After a pause of {duration(pause_ms)}</small>
+          {eventAt(run.rows, event)?.description}
+        </a>
+      ))}
+    </>
+  );
+}
+
 /** Lists the attempts and checks that were running when the supervisor exited. */
 function InterruptedSpans() {
   const run = useRun();
-  const spans = run.spans.filter((span) => span.to_ms === null);
+  const spans = run.unfinished_spans.flatMap((index) => run.spans[index] ?? []);
   return spans.length === 0 ? null : (
     <p>
       Cut off:{" "}
       {spans.map((span, index) => (
         <span key={span.started}>
           {index > 0 && ", "}
-          <a href={eventLink(run, span.started)}>{spanName(run, span)}</a>
+          <a href={eventLink(run, span.started)}>{spanName(run, span)}</a> after{" "}
+          {duration(spanMs(run, span))}
         </span>
       ))}
     </p>
@@ -127,12 +149,17 @@ function InterruptedSpans() {
 
 function NextSteps() {
   const run = useRun();
+  // A request that waits for a daemon is about to reopen the run, whatever its verdict.
+  const isOpen =
+    run.report.verdict === null || (run.state === "queued" && run.sent_requests.length > 0);
   return (
     <section id="next" class="card note">
       <h2>What to do next</h2>
+      {run.action_failure && <Alert error={new Error(run.action_failure)} />}
       {run.requests.map((request) => (
-        <Approval key={JSON.stringify(request)} request={request} />
+        <Approval key={request.package} request={request} />
       ))}
+      <SentRequests />
       {run.next_steps.map(([command, why]) => (
         <div key={command} class="command">
           <span class="what">
@@ -142,7 +169,7 @@ function NextSteps() {
           <CopyButton text={command} />
         </div>
       ))}
-      {run.next_steps.length + run.requests.length === 0 && (
+      {run.next_steps.length + run.requests.length + run.sent_requests.length === 0 && (
         <p class="muted">
           Nothing. The run{" "}
           {isSaved
@@ -150,7 +177,7 @@ function NextSteps() {
             : `is ${run.state}, and this page follows it.`}
         </p>
       )}
-      {!isSaved && run.report.verdict === null && <Cancel />}
+      {!isSaved && isOpen && <RunControls />}
     </section>
   );
 }

@@ -1,37 +1,44 @@
-// The screen of one run. It shows the outcome first, and then the details that explain entry.
+// The screen of one run. It shows the outcome first, and then the details that explain it.
 
+import type { ComponentChildren } from "preact";
 import { useCallback, useMemo } from "preact/hooks";
-import { embedded, fetchJson, type LoadError, usePolled } from "../api";
+import { embedded, fetchJson, isSaved, type LoadError, usePolled } from "../api";
 import { Alert, Card, Facts, Placeholder } from "../components";
 import type { Overview } from "../documents";
 import { ReviewBanner } from "../review/link";
 import { ReviewScreen } from "../review/screen";
 import { useKeys, useTitle } from "../route";
-import { type Run, RunContext, useRun } from "./context";
+import { laneName, type Run, RunContext, useRun } from "./context";
 import { Spending } from "./cost";
 import { Events } from "./events";
 import { Evidence } from "./evidence";
 import { Graph } from "./graph";
 import { Inspector } from "./inspector";
+import { Now } from "./live";
+import { LiveContext, useLiveSpans } from "./live-state";
 import { Outcome } from "./outcome";
 import { Timeline } from "./timeline";
 
 const SECTIONS = ["Graph", "Timeline", "Evidence", "Cost", "Events", "Terms"];
 
+type ReceivedOverview = Overview & Pick<Run, "receivedAtMs">;
+
 export function SavedRun({ selection }: { selection: string[] }) {
-  return (
-    <Screen overview={useMemo(() => embedded<Overview>("overview"), [])} selection={selection} />
-  );
+  const overview = useMemo(() => ({ ...embedded<Overview>("overview"), receivedAtMs: 0 }), []);
+  return <Screen overview={overview} selection={selection} />;
 }
 
 export function LiveRun({ id, selection }: { id: string; selection: string[] }) {
   const load = useCallback(
-    async (last?: Overview) => {
+    async (last?: ReceivedOverview) => {
       const cursor = new URLSearchParams(
-        last && { events: String(last.rows.length), state: last.state },
+        last && { events: String(last.rows.length), version: last.version },
       );
       const update = await fetchJson<Overview>(`runs/${encodeURIComponent(id)}/overview?${cursor}`);
-      if (update) return { ...update, rows: last?.rows.concat(update.rows) ?? update.rows };
+      if (update) {
+        const rows = (last?.rows.slice(0, update.first_row) ?? []).concat(update.rows);
+        return { ...update, rows, receivedAtMs: performance.now() };
+      }
       // A copy causes a new render, which advances the clock of a running run.
       return last?.state === "running" ? { ...last } : last;
     },
@@ -62,7 +69,7 @@ function Screen({
   selection,
   error,
 }: {
-  overview: Overview;
+  overview: ReceivedOverview;
   selection: string[];
   error?: LoadError;
 }) {
@@ -88,7 +95,7 @@ function Screen({
   }
   return (
     <RunContext.Provider value={run}>
-      <div class="split">
+      <Split>
         <main>
           <Alert error={error} />
           <Outcome />
@@ -100,6 +107,7 @@ function Screen({
               </button>
             ))}
           </nav>
+          {run.state === "running" && !isSaved && <Now />}
           <Graph />
           <Timeline />
           <div class="pair">
@@ -115,8 +123,25 @@ function Screen({
           </footer>
         </main>
         {kind && <Inspector />}
-      </div>
+      </Split>
     </RunContext.Provider>
+  );
+}
+
+/**
+ * Puts the panel beside the page. The live output is received here, so that new output renders only
+ * the components that show it.
+ */
+function Split({ children }: { children: ComponentChildren }) {
+  const run = useRun();
+  const longestName = run.lanes.reduce(
+    (most, _, lane) => Math.max(most, laneName(run, lane).length),
+    0,
+  );
+  return (
+    <div class="split" style={{ "--name-length": longestName }}>
+      <LiveContext.Provider value={useLiveSpans(run)}>{children}</LiveContext.Provider>
+    </div>
   );
 }
 

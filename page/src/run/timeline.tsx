@@ -3,7 +3,7 @@
 
 import { useMemo, useState } from "preact/hooks";
 import { Card, Choice } from "../components";
-import type { EventRow, SpanView } from "../documents";
+import type { EventRow, LaneSummary, SpanView } from "../documents";
 import { duration } from "../format";
 import { VirtualList } from "../virtual-list";
 import {
@@ -51,17 +51,27 @@ function tracksOf(spans: SpanView[], marks: number[], rows: EventRow[]): Track[]
   return byLane.flat();
 }
 
+/** Moves the tracks of a package's candidates and of its review next to its first track. */
+function groupedByPackage(tracks: Track[], lanes: LaneSummary[]): Track[] {
+  const groups = new Map<string | number, Track[]>();
+  for (const track of tracks) {
+    const key = lanes[track.lane]?.package ?? track.lane;
+    groups.set(key, [...(groups.get(key) ?? []), track]);
+  }
+  return [...groups.values()].flat();
+}
+
 export function Timeline() {
   const run = useRun();
-  const { spans, rulings: gateEvents, turns: controlEvents, rows } = run;
+  const { spans, rulings: gateEvents, turns: controlEvents, rows, lanes } = run;
   const [zoom, setZoom] = useState("1×");
   const [filter, setFilter] = useState("all lanes");
   const tracks = useMemo(() => {
     const all = tracksOf(spans, [...gateEvents, ...controlEvents], rows);
-    return all.filter(
+    return groupedByPackage(all, lanes).filter(
       (track) => filter === "all lanes" || track.spans.some((span) => span.is_critical),
     );
-  }, [spans, gateEvents, controlEvents, rows, filter]);
+  }, [spans, gateEvents, controlEvents, rows, lanes, filter]);
 
   const endMs = Math.max(clockMs(run), 1);
   const width = Number.parseInt(zoom, 10);
@@ -74,7 +84,7 @@ export function Timeline() {
 
   const axis = (
     <div class="track axis">
-      <span class="name" />
+      <span class="lane" />
       <div>
         {ticks.map((ms) => (
           <small key={ms} style={{ left: percent(ms) }}>
@@ -89,14 +99,23 @@ export function Timeline() {
     const name = isFirst && laneName(run, lane);
     return (
       <div key={`${lane}/${trackSpans[0]?.started}`} class="track">
-        <span class="name">{id && name ? <a href={packageLink(run, id)}>{name}</a> : name}</span>
+        <span class="lane" title={name || undefined}>
+          {id && name ? (
+            <a class="name" href={packageLink(run, id)}>
+              {name}
+            </a>
+          ) : (
+            <span class="name">{name}</span>
+          )}
+          {trackSpans.some((span) => span.is_chosen) && <small>chosen</small>}
+        </span>
         <div style={{ backgroundSize: `${percent(stepMs)} 100%` }}>
-          {run.resumptions.map(([event, pauseMs]) => (
+          {run.resumptions.map(({ event, pause_ms }) => (
             <i
               key={event}
               class="pause"
               style={{ left: percent(eventAt(rows, event)?.clockMs ?? 0) }}
-              title={`Paused for ${duration(pauseMs)}`}
+              title={`Paused for ${duration(pause_ms)}`}
             />
           ))}
           {trackSpans.map((span) => {

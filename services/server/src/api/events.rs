@@ -11,7 +11,7 @@ use ropewalk_runs::LogReader;
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-use super::sse::{self, EventSource};
+use crate::http::sse::{self, EventSource};
 use crate::http::{CallerRunService, Problem};
 
 #[derive(Debug, Deserialize, IntoParams)]

@@ -5,7 +5,6 @@ mod auth;
 mod events;
 mod metrics;
 mod runs;
-mod sse;
 mod steering;
 mod watch;
 

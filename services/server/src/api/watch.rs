@@ -12,7 +12,7 @@ use ropewalk_runs::{RunService, WatchOptions, WatchReader, WatchUpdate};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-use super::sse::{self, EventSource};
+use crate::http::sse::{self, EventSource};
 use crate::http::{CallerRunService, Problem};
 
 const PATCH_MEDIA_TYPE: &str = "text/x-diff";

@@ -2,6 +2,7 @@
 
 mod json_body;
 mod problem;
+pub mod sse;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -1,91 +1,35 @@
-//! Lists what a run is asking its user, and passes the page's approvals and cancellations to the
-//! run service.
+//! Passes the page's approvals, messages and cancellations to the run service.
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use ropewalk_actors::Error;
-use ropewalk_render::escape_line;
 use ropewalk_runs::{
-    ApproveRequest, LocalRunService, RequestOutcome, RunDriver, RunService, ServiceError,
+    ApproveRequest, LocalRunService, RequestOutcome, ResumeRequest, RunDriver, RunService,
+    ServiceError, TellRequest,
 };
-use ropewalk_topology::{PackageId, RepoPath, Run};
-use serde::{Deserialize, Serialize};
+use ropewalk_store::now_ms;
+use ropewalk_topology::{Digest, Run, RunId};
+use serde::Deserialize;
 use tokio_util::task::TaskTracker;
 
-use super::document::EscapedJson;
 use crate::http::Problem;
 
-/// How long the page waits to learn whether an action failed. A later failure is shown only on the
-/// terminal.
+/// How long the response waits to learn whether an action failed. The page learns of a later
+/// failure from the run's overview.
 const RESPONSE_TIMEOUT: Duration = Duration::from_secs(2);
-/// Listing a request means examining every other package, so the page gets only this many. The rest
-/// appear as these are answered.
-const MAX_REQUESTS: usize = 10;
-
-/// A package that has asked a question, or whose change needs the user's approval.
-#[derive(Debug, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct Request {
-    package: PackageId,
-    question: Option<String>,
-    /// The paths that an approval grants.
-    paths: Vec<RepoPath>,
-    /// The conflict markers that an approval accepts, as `path:line`.
-    #[serde(default)]
-    markers: Vec<String>,
-    /// The other packages that may write the same paths.
-    owners: Vec<PackageId>,
-    /// Why the paths that a question asks for cannot be granted.
-    refusal: Option<String>,
-}
 
 /// The body that the page sends when the user approves a request.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ApprovalBody {
-    /// The request as the user saw it, so that nothing unseen can be approved.
-    request: Request,
+    package: String,
+    /// The digest of the request that the user saw.
+    digest: Digest,
     answer: Option<String>,
     #[serde(default)]
     no_writes: bool,
-}
-
-/// Lists the requests that the user can answer.
-pub fn pending_approvals(run: &Run) -> Vec<Request> {
-    let packages = run.plan().packages.keys();
-    let with_question = packages.filter(|id| run.question(id).is_some()).cloned();
-    run.awaiting_approval()
-        .into_iter()
-        .chain(with_question)
-        .filter_map(|package| request_of(run, package))
-        .take(MAX_REQUESTS)
-        .collect()
-}
-
-fn request_of(run: &Run, package: PackageId) -> Option<Request> {
-    let markers = run.markers_awaiting_approval(&package);
-    let mut request = Request {
-        question: run.question(&package).map(|question| question.text.clone()),
-        paths: Vec::new(),
-        markers: markers.iter().map(ToString::to_string).collect(),
-        owners: Vec::new(),
-        refusal: None,
-        package: package.clone(),
-    };
-    match run.approval_requests(Some(package), None, true) {
-        Ok(mut approvals) => {
-            let (approval, _) = approvals.pop()?;
-            request.paths = approval.paths;
-            request.owners = approval.owners;
-        }
-        // A question can still be answered without granting its paths.
-        Err(refusal) if request.question.is_some() && run.is_amendable() => {
-            request.refusal = Some(refusal.to_string());
-        }
-        Err(_) => return None,
-    }
-    Some(request)
 }
 
 /// Carries out the page's actions. The operator's actions work as they do on the command line, so
@@ -96,6 +40,13 @@ pub struct PageActions {
     driver: Arc<dyn RunDriver>,
     on_error: fn(&Error),
     tasks: TaskTracker,
+    /// For each run, why the operator's last action failed, if it did.
+    failures: Arc<Mutex<HashMap<RunId, ActionFailure>>>,
+}
+
+struct ActionFailure {
+    message: String,
+    at_ms: u64,
 }
 
 impl PageActions {
@@ -105,6 +56,7 @@ impl PageActions {
             driver,
             on_error,
             tasks: TaskTracker::new(),
+            failures: Arc::default(),
         }
     }
 
@@ -114,38 +66,34 @@ impl PageActions {
         self.tasks.wait().await;
     }
 
-    /// Approves a request, unless the run has changed what it asks since the user saw it.
+    /// Says why the caller's last action on the run failed, unless the run has gone on since.
+    pub(super) fn last_failure(&self, service: &LocalRunService, run: &Run) -> Option<String> {
+        let failures = self.failures();
+        let failure = failures.get(run.id())?;
+        let is_current = run.last_at_ms() <= Some(failure.at_ms);
+        (is_current && service.caller().is_operator()).then(|| failure.message.clone())
+    }
+
+    /// Approves a request, unless another change or question has replaced the one that the user saw.
     pub(super) async fn approve(
         &self,
         service: LocalRunService,
         prefix: &str,
         body: ApprovalBody,
     ) -> Result<(), Problem> {
-        let conflict = |cause: &str| Problem::new(409, cause, "look at the run again");
         let stored = service.load(prefix).await?;
-        // The page has the request with its control characters escaped, so both sides are compared
-        // in that form.
-        let seen = EscapedJson::new(&body.request);
-        if !pending_approvals(&stored.run)
-            .iter()
-            .any(|request| EscapedJson::new(request) == seen)
-        {
-            return Err(conflict("the run has moved on since it asked that"));
-        }
+        let run = stored.run.id().clone();
         let request = ApproveRequest {
-            package: Some(body.request.package.to_string()),
+            package: Some(body.package.clone()),
             answer: body.answer,
             no_writes: body.no_writes,
-            hosts: Vec::new(),
+            reviewed: [(body.package, body.digest)].into(),
+            ..ApproveRequest::default()
         };
-        let approval = match LocalRunService::prepare_approval(stored, request) {
-            Err(ServiceError::CannotApprove(cause)) => return Err(conflict(&escape_line(cause))),
-            other => other?,
-        };
-        self.perform(
-            service,
-            |service| async move { service.approve(approval).await },
-        )
+        let approval = LocalRunService::prepare_approval(stored, request)?;
+        self.perform(service, run, |service, _| async move {
+            service.approve(approval).await
+        })
         .await
     }
 
@@ -155,36 +103,96 @@ impl PageActions {
         prefix: &str,
     ) -> Result<(), Problem> {
         let run = service.find(Some(prefix)).await?;
-        self.perform(service, |service| async move { service.cancel(&run).await })
-            .await
+        self.perform(service, run, |service, run| async move {
+            service.cancel(&run).await
+        })
+        .await
+    }
+
+    pub(super) async fn cancel_package(
+        &self,
+        service: LocalRunService,
+        prefix: &str,
+        package: String,
+    ) -> Result<(), Problem> {
+        let run = service.find(Some(prefix)).await?;
+        self.perform(service, run, |service, run| async move {
+            service.cancel_package(&run, &package).await
+        })
+        .await
+    }
+
+    pub(super) async fn tell(
+        &self,
+        service: LocalRunService,
+        prefix: &str,
+        request: TellRequest,
+    ) -> Result<(), Problem> {
+        let run = service.find(Some(prefix)).await?;
+        self.perform(service, run, |service, run| async move {
+            service.tell(&run, request).await
+        })
+        .await
+    }
+
+    pub(super) async fn resume(
+        &self,
+        service: LocalRunService,
+        prefix: &str,
+    ) -> Result<(), Problem> {
+        let run = service.find(Some(prefix)).await?;
+        self.perform(service, run, |service, run| async move {
+            service.resume(&run, ResumeRequest::default()).await
+        })
+        .await
     }
 
     /// Runs the operator's action in a task of its own, because it may drive a whole run.
     async fn perform<F>(
         &self,
         service: LocalRunService,
-        action: impl FnOnce(LocalRunService) -> F,
+        run: RunId,
+        action: impl FnOnce(LocalRunService, RunId) -> F,
     ) -> Result<(), Problem>
     where
         F: Future<Output = Result<RequestOutcome, ServiceError>> + Send + 'static,
     {
         if !service.caller().is_operator() {
-            action(service).await?;
+            action(service, run).await?;
             return Ok(());
         }
-        let action = action(service.with_driver(self.driver.clone()));
-        let on_error = self.on_error;
+        self.failures().remove(&run);
+        let action = action(service.with_driver(self.driver.clone()), run.clone());
+        let actions = self.clone();
         let task = self.tasks.spawn(async move {
-            let outcome = action.await;
-            if let Err(ServiceError::Other(error)) = &outcome {
-                on_error(error);
-            }
-            outcome
+            action
+                .await
+                .map_err(|error| actions.keep_failure(run, error))
         });
         if let Ok(joined) = tokio::time::timeout(RESPONSE_TIMEOUT, task).await {
-            let outcome = joined.map_err(Error::from)?;
-            outcome?;
+            joined.map_err(Error::from)??;
         }
         Ok(())
+    }
+
+    /// The button that started an action may be gone by the time that the action fails, so the
+    /// failure is kept for the run's overview.
+    fn keep_failure(&self, run: RunId, error: ServiceError) -> Problem {
+        if let ServiceError::Other(error) = &error {
+            (self.on_error)(error);
+        }
+        let problem = Problem::from(error);
+        let message = match &problem.hint {
+            Some(hint) => format!("{}; {hint}", problem.error),
+            None => problem.error.clone(),
+        };
+        let at_ms = now_ms();
+        self.failures()
+            .insert(run, ActionFailure { message, at_ms });
+        problem
+    }
+
+    fn failures(&self) -> MutexGuard<'_, HashMap<RunId, ActionFailure>> {
+        self.failures.lock().expect("using the map cannot panic")
     }
 }

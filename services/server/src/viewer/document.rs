@@ -10,7 +10,6 @@ use serde_json::ser::{CharEscape, CompactFormatter, Formatter, Serializer};
 
 /// JSON in which every string has gone through [`escape_control`], so that the page can show any
 /// of the strings as it is.
-#[derive(PartialEq)]
 pub struct EscapedJson(pub String);
 
 impl EscapedJson {

@@ -4,17 +4,18 @@ use std::collections::{HashMap, HashSet};
 
 use ropewalk_actors::Error;
 use ropewalk_render::{
-    RunView, delivery_status, next_steps, overlap_reason, package_note, verdict_reasons,
+    RunView, delivery_status, elapsed_ms, next_steps, overlap_reason, package_note, verdict_reasons,
 };
-use ropewalk_runs::StoredRun;
-use ropewalk_store::{QueueState, Store, now_ms};
-use ropewalk_timeline::{Activity, Timeline};
+use ropewalk_runs::{StoredRun, pending_requests};
+use ropewalk_store::{QueueState, Store};
+use ropewalk_timeline::{Activity, Timeline, TimelineSpan};
 use ropewalk_topology::{Cost, Digest, EdgeKind, Event, EventRecord, PackageId, Role, Run, Usd};
 use serde::Serialize;
 
-use super::actions::{self, Request};
+use super::document::EscapedJson;
 use super::index::LogIndex;
 use super::permissions::{self, LabeledValue};
+use super::requests::{self, Request, SentRequest};
 use super::rows::{self, EventRow};
 
 /// The plot of the total cost has no room for more points than this.
@@ -27,11 +28,12 @@ const MAX_PLOTTED_TOTALS: usize = 1000;
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Overview<'a> {
     report: RunView,
+    /// See [`RunStatus::version`].
+    version: Digest,
     state: String,
     admitted_at_ms: u64,
-    last_at_ms: Option<u64>,
-    /// When this document was made. The clock of a saved page stops at this time.
-    read_at_ms: u64,
+    /// The run's clock when this document was made.
+    clock_ms: u64,
     budget_usd_micros: Usd,
     contract: &'a str,
     checkout: String,
@@ -43,12 +45,18 @@ pub struct Overview<'a> {
     /// Commands to suggest, each with what it does.
     next_steps: Vec<(String, &'static str)>,
     requests: Vec<Request>,
+    sent_requests: Vec<SentRequest>,
+    /// Why the last thing that the user asked for on the page failed.
+    action_failure: Option<String>,
     /// In the same order as the packages of `report`.
     packages: Vec<PackageView<'a>>,
     lanes: Vec<LaneSummary<'a>>,
     spans: Vec<SpanView<'a>>,
-    /// Each event that resumed the run, and the length of the pause before it in milliseconds.
-    resumptions: Vec<(usize, u64)>,
+    /// The spans that are running or, if the run has stopped, that were cut off.
+    unfinished_spans: Vec<usize>,
+    /// See [`Timeline::lacks_orderly_stop`].
+    lacks_orderly_stop: bool,
+    resumptions: Vec<ResumptionView>,
     /// The cost of each model. `None` stands for the costs that agents reported themselves.
     models: Vec<(Option<&'a str>, Cost)>,
     /// The run's clock and its total cost at that time.
@@ -61,8 +69,28 @@ pub struct Overview<'a> {
     /// The events that stopped or resumed work, and the user's requests.
     #[serde(rename = "turns")]
     control_events: Vec<usize>,
-    /// The events that the page does not have yet.
+    /// The position of the first of `rows`. The page keeps the rows that it has before that.
+    first_row: usize,
+    /// The events that the page does not have yet, and those that have changed.
     rows: Vec<EventRow>,
+}
+
+/// The part of an overview that is not in the run's log.
+pub struct RunStatus {
+    /// The run's state, as `ropewalk list` names it.
+    state: String,
+    mailbox: Vec<Event>,
+    action_failure: Option<String>,
+}
+
+/// See [`Resumption`](ropewalk_timeline::Resumption).
+#[derive(Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+struct ResumptionView {
+    event: usize,
+    pause_ms: u64,
+    /// Whether the stop before it cut off an attempt or a check.
+    has_cut_off: bool,
 }
 
 /// See [`Timeline::earliest_failure`].
@@ -82,6 +110,9 @@ struct PackageView<'a> {
     note: String,
     facts: Vec<LabeledValue>,
     needs: Vec<Dependency>,
+    /// Whether a message to the package's agent could still have an effect.
+    can_tell: bool,
+    can_cancel: bool,
 }
 
 /// A package that another package has to wait for, and why.
@@ -106,7 +137,7 @@ struct LaneSummary<'a> {
     cost: Cost,
 }
 
-/// A [`TimelineSpan`](ropewalk_timeline::TimelineSpan), with what the page needs to draw it.
+/// A [`TimelineSpan`], with what the page needs to draw it.
 #[derive(Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 struct SpanView<'a> {
@@ -120,12 +151,30 @@ struct SpanView<'a> {
     #[serde(rename = "ruled")]
     decided: Option<usize>,
     cost: Cost,
+    is_attempt: bool,
     is_critical: bool,
+    is_chosen: bool,
 }
 
-/// Names a run's state, as `ropewalk list` does.
-pub fn state(store: &Store, stored: &StoredRun) -> String {
-    ropewalk_render::run_state(&stored.entry, |run| store.is_claimed(run))
+impl RunStatus {
+    pub async fn load(
+        store: &Store,
+        stored: &StoredRun,
+        action_failure: Option<String>,
+    ) -> Result<Self, Error> {
+        Ok(Self {
+            state: ropewalk_render::run_state(&stored.entry, |run| store.is_claimed(run)),
+            mailbox: pending_requests(store, stored.run.id()).await?,
+            action_failure,
+        })
+    }
+
+    /// Returns a digest that changes whenever the overview has to be sent again.
+    pub fn version(&self, stored: &StoredRun) -> Digest {
+        let log_len = stored.records.len();
+        let parts = (log_len, &self.state, &self.mailbox, &self.action_failure);
+        Digest::of(EscapedJson::new(&parts).0)
+    }
 }
 
 impl<'a> Overview<'a> {
@@ -134,6 +183,7 @@ impl<'a> Overview<'a> {
         store: &Store,
         stored: &'a StoredRun,
         index: &'a LogIndex,
+        status: RunStatus,
         known_events: usize,
     ) -> Result<Self, Error> {
         let run = &stored.run;
@@ -153,18 +203,27 @@ impl<'a> Overview<'a> {
         let resumptions = timeline
             .resumptions
             .iter()
-            .map(|resumption| (resumption.event, resumption.pause_ms));
+            .map(|resumption| ResumptionView {
+                event: resumption.event,
+                pause_ms: resumption.pause_ms,
+                has_cut_off: !resumption.cut_off.is_empty(),
+            });
+        let sent_requests = status
+            .mailbox
+            .iter()
+            .map(|event| SentRequest::new(run, event));
+        let first_row = rows::first_outdated(&stored.records, known_events);
         let models = timeline
             .spending
             .by_model
             .iter()
             .map(|(model, cost)| (model.as_deref(), *cost));
         Ok(Self {
+            version: status.version(stored),
+            clock_ms: elapsed_ms(&stored.entry.summary, &status.state).max(report.report.wall_ms),
             report,
-            state: state(store, stored),
+            state: status.state,
             admitted_at_ms: run.created_at_ms(),
-            last_at_ms: timeline.last_at_ms(),
-            read_at_ms: now_ms(),
             budget_usd_micros: run.limits().usd,
             contract: &run.plan().contract,
             checkout: run.checkout().display().to_string(),
@@ -172,17 +231,22 @@ impl<'a> Overview<'a> {
             reasons,
             earliest_failure,
             next_steps: next_steps(run, stored.entry.queue_state.as_ref().or(running)),
-            requests: actions::pending_approvals(run),
+            requests: requests::pending_approvals(run),
+            sent_requests: sent_requests.collect(),
+            action_failure: status.action_failure,
             packages: packages(run),
             lanes: lanes(index),
-            spans: spans(run, index),
+            spans: spans(stored, index),
+            unfinished_spans: timeline.unfinished_spans(),
+            lacks_orderly_stop: timeline.lacks_orderly_stop(),
             resumptions: resumptions.collect(),
             models: models.collect(),
             totals: plotted_totals(timeline),
             evidence: evidence_events(run, &stored.records),
             gate_events: gate_events(index, &stored.records),
             control_events: control_events(timeline, &stored.records),
-            rows: rows::after(stored, index, known_events),
+            first_row,
+            rows: rows::starting_at(stored, index, first_row),
         })
     }
 }
@@ -198,6 +262,8 @@ fn packages(run: &Run) -> Vec<PackageView<'_>> {
             note: package_note(run, id, status),
             facts: permissions::for_package(package, run.package_state(id)),
             needs: needs.into_iter().map(dependency).collect(),
+            can_tell: run.check_steerable(id).is_ok(),
+            can_cancel: run.check_cancellable(id).is_ok() && status.reason().is_none(),
         })
         .collect()
 }
@@ -234,18 +300,21 @@ fn lanes(index: &LogIndex) -> Vec<LaneSummary<'_>> {
     lanes
 }
 
-fn spans<'a>(run: &Run, index: &'a LogIndex) -> Vec<SpanView<'a>> {
-    let critical_path: HashSet<usize> = index.timeline.critical_path(run).into_iter().collect();
+fn spans<'a>(stored: &StoredRun, index: &'a LogIndex) -> Vec<SpanView<'a>> {
+    let critical_path: HashSet<usize> = index
+        .timeline
+        .critical_path(&stored.run)
+        .into_iter()
+        .collect();
     let mut spans = Vec::new();
     for (span_index, span) in index.timeline.spans.iter().enumerate() {
-        let (name, check) = match &span.activity {
-            Activity::Attempt(number) => (format!("attempt {number}"), None),
-            Activity::Consultation => ("consultation".to_owned(), None),
-            Activity::Check(check) => (format!("check {check}"), Some(check.as_str())),
+        let check = match &span.activity {
+            Activity::Check(check) => Some(check.as_str()),
+            Activity::Attempt(_) | Activity::Consultation => None,
         };
         spans.push(SpanView {
             lane: index.lane_of[&span.role],
-            name,
+            name: span_name(span, &stored.records[span.start_event].event),
             check,
             from_ms: span.from_ms,
             to_ms: span.to_ms,
@@ -253,10 +322,26 @@ fn spans<'a>(run: &Run, index: &'a LogIndex) -> Vec<SpanView<'a>> {
             ended: span.end_event,
             decided: span.decision_event,
             cost: span.cost,
+            is_attempt: matches!(span.activity, Activity::Attempt(_)),
             is_critical: critical_path.contains(&span_index),
+            is_chosen: span.is_chosen,
         });
     }
     spans
+}
+
+fn span_name(span: &TimelineSpan, first_event: &Event) -> String {
+    match (first_event, &span.role) {
+        (
+            Event::AttemptStarted {
+                agent: Some(agent), ..
+            },
+            _,
+        ) => format!("{} by {agent}", span.activity),
+        (Event::ConsultationStarted { .. }, Role::Reviewer(_)) => "review".to_owned(),
+        (Event::ConsultationStarted { .. }, Role::Comparer(_)) => "comparison".to_owned(),
+        _ => span.activity.to_string(),
+    }
 }
 
 /// Samples the running totals evenly. The last total is always included.
@@ -272,8 +357,11 @@ fn evidence_events(run: &Run, records: &[EventRecord]) -> HashMap<Digest, usize>
     let cited: HashSet<&Digest> = run
         .evaluation()
         .into_iter()
-        .flat_map(|evaluation| &evaluation.gates)
-        .flat_map(|gate| &gate.findings)
+        .flat_map(|evaluation| {
+            let of_gates = evaluation.gates.iter().flat_map(|gate| &gate.findings);
+            let criteria = evaluation.criteria.iter();
+            of_gates.chain(criteria.flat_map(|criterion| &criterion.evidence))
+        })
         .flat_map(|finding| &finding.evidence)
         .collect();
     let mut events = HashMap::new();
@@ -311,6 +399,7 @@ fn control_events(timeline: &Timeline, records: &[EventRecord]) -> Vec<usize> {
         let stops_work = matches!(
             record.event,
             Event::RunInterrupted
+                | Event::SupervisorLost { .. }
                 | Event::RunHalted { .. }
                 | Event::WorkerPanicked { .. }
                 | Event::AttemptVoided

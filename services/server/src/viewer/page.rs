@@ -16,7 +16,7 @@ use super::attachments::{self, TextKey};
 use super::document::EscapedJson;
 use super::index::LogIndex;
 use super::lanes::LaneDetails;
-use super::overview::Overview;
+use super::overview::{Overview, RunStatus};
 use super::review;
 
 /// A browser holds a saved page in memory, so texts are left out once they add up to this.
@@ -33,7 +33,11 @@ pub fn live_page() -> String {
 pub async fn saved_page(store: &Store, stored: &StoredRun) -> Result<String, Error> {
     let mut index = LogIndex::default();
     index.update(&stored.records);
-    let overview = embed("overview", &Overview::load(store, stored, &index, 0).await?);
+    let status = RunStatus::load(store, stored, None).await?;
+    let overview = embed(
+        "overview",
+        &Overview::load(store, stored, &index, status, 0).await?,
+    );
 
     let mut details = String::new();
     for (number, lane) in index.lanes.iter().enumerate() {

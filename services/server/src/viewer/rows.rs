@@ -1,14 +1,19 @@
 //! Summarizes each event as one short row of the page's event list.
 
-use ropewalk_render::describe_event;
+use ropewalk_render::{describe_event, duration};
 use ropewalk_runs::StoredRun;
+use ropewalk_timeline::{Resumption, Timeline};
 use ropewalk_topology::agent::AgentEvent;
 use ropewalk_topology::{
-    AgentOutcome, CallOutcome, CheckStatus, Event, Evidence, Expect, Judgement, Run, Verdict,
+    AgentOutcome, CallOutcome, CheckStatus, Event, EventRecord, Evidence, Expect, Judgement, Role,
+    Run, Verdict, text,
 };
 use serde::Serialize;
 
 use super::index::LogIndex;
+
+/// The most attempts and checks that the row of a resumption names.
+const MAX_CUT_OFF_LISTED: usize = 8;
 
 /// An event's time on the run's clock, its lane, its span, its category, its severity and its
 /// description. This is serialized as an array, because a long log has very many rows.
@@ -49,23 +54,38 @@ enum Severity {
     Plain,
 }
 
-/// Returns the rows of the events after the first `known_events`.
-pub fn after(stored: &StoredRun, index: &LogIndex, known_events: usize) -> Vec<EventRow> {
+/// Returns the position of the first row that a page with `known_events` rows has to be sent.
+///
+/// A few events change the rows before them. The gate's result shows which failures of a proof were
+/// intended, and the others show that some time did not count.
+pub fn first_outdated(records: &[EventRecord], known_events: usize) -> usize {
+    let changes_earlier_rows = |record: &EventRecord| {
+        matches!(
+            record.event,
+            Event::GateClosed { .. }
+                | Event::RunStarted { .. }
+                | Event::SupervisorLost { .. }
+                | Event::SupervisorPaused { .. }
+        )
+    };
+    match records.get(known_events..) {
+        Some(new_records) if !new_records.iter().any(changes_earlier_rows) => known_events,
+        _ => 0,
+    }
+}
+
+/// Returns the rows of the events from the position `first` on.
+pub fn starting_at(stored: &StoredRun, index: &LogIndex, first: usize) -> Vec<EventRow> {
     let resumptions = &index.timeline.resumptions;
     let mut rows = Vec::new();
-    for (position, record) in stored.records.iter().enumerate().skip(known_events) {
-        let mut severity = severity(&stored.run, &record.event);
+    for (position, record) in stored.records.iter().enumerate().skip(first) {
+        let mut severity = severity(&stored.run, record);
         let mut description = describe_event(&stored.run, &record.event);
         if let Ok(found) =
             resumptions.binary_search_by_key(&position, |resumption| resumption.event)
         {
-            let cause = if resumptions[found].is_after_crash {
-                "a crash"
-            } else {
-                "a stop"
-            };
             severity = Severity::Warning;
-            description = format!("resumed after {cause}: {description}");
+            description = describe_resumption(&index.timeline, &resumptions[found]);
         }
         let time = index.timeline.events[position];
         let lane = index.lane_of[&record.role()];
@@ -79,6 +99,35 @@ pub fn after(stored: &StoredRun, index: &LogIndex, known_events: usize) -> Vec<E
         ));
     }
     rows
+}
+
+fn describe_resumption(timeline: &Timeline, resumption: &Resumption) -> String {
+    let cause = if resumption.is_after_crash {
+        "a crash"
+    } else {
+        "a stop"
+    };
+    if resumption.cut_off.is_empty() {
+        return format!("resumed after {cause}");
+    }
+    let stopped_ms = timeline.events[resumption.event].clock_ms;
+    let cut_off = resumption.cut_off.iter().map(|&span| {
+        let span = &timeline.spans[span];
+        let owner = match &span.role {
+            Role::Worker(package) => format!("package {package}"),
+            Role::Candidate(package, number) => format!("candidate {number} of package {package}"),
+            Role::Comparer(package) => format!("the comparer of package {package}"),
+            Role::Reviewer(package) => format!("the reviewer of package {package}"),
+            Role::Reviser(package) => format!("the reviser of package {package}"),
+            role => format!("the {role}"),
+        };
+        let elapsed = duration(stopped_ms.saturating_sub(span.from_ms));
+        format!("{} of {owner} after {elapsed}", span.activity)
+    });
+    format!(
+        "resumed after {cause}, which had cut off {}",
+        text::list(cut_off, MAX_CUT_OFF_LISTED)
+    )
 }
 
 fn category(event: &Event) -> EventCategory {
@@ -121,14 +170,16 @@ fn category(event: &Event) -> EventCategory {
     }
 }
 
-fn severity(run: &Run, event: &Event) -> Severity {
+fn severity(run: &Run, record: &EventRecord) -> Severity {
     let check_severity = |status| match status {
         CheckStatus::Green => Severity::Good,
         CheckStatus::Red => Severity::Bad,
         CheckStatus::Unknown => Severity::Warning,
     };
-    match event {
-        Event::CheckFinished(evidence) if is_expected_failure(run, evidence) => Severity::Plain,
+    match &record.event {
+        Event::CheckFinished(evidence) if is_intended_failure(run, &record.role(), evidence) => {
+            Severity::Plain
+        }
         Event::CheckFinished(evidence) => check_severity(evidence.status()),
         Event::BisectionStepped { status: colour, .. } => check_severity(*colour),
         Event::VerdictGiven(evaluation) => match evaluation.verdict {
@@ -147,6 +198,8 @@ fn severity(run: &Run, event: &Event) -> Severity {
         | Event::Agent(AgentEvent::ActionDenied { .. }) => Severity::Bad,
         Event::AttemptVoided
         | Event::RunInterrupted
+        | Event::SupervisorLost { .. }
+        | Event::PackageCancelled { .. }
         | Event::RunCancelled
         | Event::NoticeGiven { .. }
         | Event::PackageBlocked { .. }
@@ -168,12 +221,19 @@ fn severity(run: &Run, event: &Event) -> Severity {
 }
 
 /// Returns whether this is a `fail-to-pass` check that failed on a tree without its fix.
-fn is_expected_failure(run: &Run, evidence: &Evidence) -> bool {
-    let check = run.plan().checks.get(&evidence.check);
-    let is_fail_to_pass = check.is_some_and(|check| check.expect == Expect::FailToPass);
-    let tree_without_fix = run
-        .merged()
-        .and_then(|merged| merged.before.get(&evidence.check));
-    let lacks_fix = evidence.tree == run.base().tree || tree_without_fix == Some(&evidence.tree);
-    evidence.ran_and_failed() && is_fail_to_pass && lacks_fix
+///
+/// The log says which tree lacked the fix only once the gate has closed. Until then none of the
+/// gate's failures of such a check counts as trouble. If one was, the gate sends a package back.
+fn is_intended_failure(run: &Run, role: &Role, evidence: &Evidence) -> bool {
+    let Some(check) = run.plan().checks.get(&evidence.check) else {
+        return false;
+    };
+    let has_fix = run.merged().is_some_and(|merged| {
+        merged.result.tree == evidence.tree
+            && merged.before.get(&evidence.check) != Some(&evidence.tree)
+    });
+    let lacks_fix = evidence.tree == run.base().tree
+        || (*role == Role::MergeGate && !has_fix)
+        || (role.package().is_some() && role.package() == check.written_by.as_ref());
+    evidence.ran_and_failed() && check.expect == Expect::FailToPass && lacks_fix
 }

@@ -7,12 +7,12 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use axum::extract::{FromRequestParts, Path, Query, State};
-use axum::http::StatusCode;
 use axum::http::request::Parts;
+use axum::http::{HeaderMap, StatusCode};
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Router, middleware};
-use ropewalk_runs::{BackgroundProcess, LocalRunService};
+use ropewalk_runs::{BackgroundProcess, CancelPackageRequest, LocalRunService, TellRequest};
 use ropewalk_store::Store;
 use ropewalk_topology::{Digest, Tenant};
 use serde::Deserialize;
@@ -24,13 +24,15 @@ use super::actions::{ApprovalBody, PageActions};
 use super::document::EscapedJson;
 use super::experiments;
 use super::lanes::LaneDetails;
-use super::overview::{self, Overview};
+use super::live::LiveStream;
+use super::output_search::{OutputSearch, SearchQuery};
+use super::overview::{Overview, RunStatus};
 use super::page::live_page;
 use super::review;
 use super::run_cache::{CachedRun, RunCache};
 use super::run_list::{PAGE_SIZE, RunList};
 use super::same_origin::{cross_origin_problem, require_same_origin};
-use crate::http::{self, CallerRunService, JsonBody, Problem};
+use crate::http::{self, CallerRunService, JsonBody, Problem, sse};
 use crate::tokens;
 
 /// Serves the viewer's page and the documents that the page fetches.
@@ -72,8 +74,13 @@ impl Server {
             .route("/ui/runs/{run}/overview", get(get_overview))
             .route("/ui/runs/{run}/lanes/{lane}", get(get_lane))
             .route("/ui/runs/{run}/texts/{key}", get(get_text))
+            .route("/ui/runs/{run}/live", get(stream_live_state))
+            .route("/ui/runs/{run}/search", get(search_output))
             .route("/ui/runs/{run}/approve", post(approve))
             .route("/ui/runs/{run}/cancel", post(cancel))
+            .route("/ui/runs/{run}/cancel-package", post(cancel_package))
+            .route("/ui/runs/{run}/resume", post(resume))
+            .route("/ui/runs/{run}/tell", post(tell))
             .route("/ui/experiments", get(list_experiments))
             .route("/ui/experiments/{id}", get(get_experiment))
             .merge(review::routes())
@@ -156,12 +163,12 @@ async fn list_runs(
     Ok(EscapedJson::new(&RunList::new(service.store(), entries)))
 }
 
-/// What the page already knows about a run: the number of its events, and its state.
+/// What the page already knows about a run: the number of its events, and the overview's version.
 #[derive(Deserialize)]
 struct Cursor {
     #[serde(default)]
     events: usize,
-    state: Option<String>,
+    version: Option<Digest>,
 }
 
 /// Responds with 204 if nothing has changed since the cursor.
@@ -172,12 +179,13 @@ async fn get_overview(
     Query(cursor): Query<Cursor>,
 ) -> Result<Response, Problem> {
     let run = server.find_run(&service, &run).await?;
-    if cursor.events == run.stored.records.len()
-        && cursor.state == Some(overview::state(service.store(), &run.stored))
-    {
+    let CachedRun { stored, index, .. } = &*run;
+    let action_failure = server.actions.last_failure(&service, &stored.run);
+    let status = RunStatus::load(service.store(), stored, action_failure).await?;
+    if cursor.version == Some(status.version(stored)) {
         return Ok(StatusCode::NO_CONTENT.into_response());
     }
-    let overview = Overview::load(service.store(), &run.stored, &run.index, cursor.events).await?;
+    let overview = Overview::load(service.store(), stored, index, status, cursor.events).await?;
     Ok(EscapedJson::new(&overview).into_response())
 }
 
@@ -208,6 +216,30 @@ async fn get_text(
     Ok(EscapedJson::new(&text))
 }
 
+async fn stream_live_state(
+    State(server): ServerState,
+    CallerRunService(service): CallerRunService,
+    Path(run): Path<String>,
+    headers: HeaderMap,
+) -> Result<Response, Problem> {
+    let stream = LiveStream::open(&service, &run).await?;
+    if http::bearer_token(&headers).map(Digest::of) == Some(server.operator_token) {
+        return Ok(sse::respond_without_token_checks(stream));
+    }
+    Ok(sse::respond(server.store.clone(), headers, stream))
+}
+
+async fn search_output(
+    State(server): ServerState,
+    CallerRunService(service): CallerRunService,
+    Path(run): Path<String>,
+    Query(query): Query<SearchQuery>,
+) -> Result<EscapedJson, Problem> {
+    // The run is unlocked after this statement, so that a long search does not hold up the page.
+    let search = OutputSearch::new(&server.find_run(&service, &run).await?.stored, &query);
+    Ok(EscapedJson::new(&search.finish(service.store()).await?))
+}
+
 async fn approve(
     State(server): ServerState,
     CallerRunService(service): CallerRunService,
@@ -224,6 +256,38 @@ async fn cancel(
     Path(run): Path<String>,
 ) -> Result<StatusCode, Problem> {
     server.actions.cancel(service, &run).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+async fn cancel_package(
+    State(server): ServerState,
+    CallerRunService(service): CallerRunService,
+    Path(run): Path<String>,
+    JsonBody(request): JsonBody<CancelPackageRequest>,
+) -> Result<StatusCode, Problem> {
+    server
+        .actions
+        .cancel_package(service, &run, request.package)
+        .await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+async fn resume(
+    State(server): ServerState,
+    CallerRunService(service): CallerRunService,
+    Path(run): Path<String>,
+) -> Result<StatusCode, Problem> {
+    server.actions.resume(service, &run).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+async fn tell(
+    State(server): ServerState,
+    CallerRunService(service): CallerRunService,
+    Path(run): Path<String>,
+    JsonBody(request): JsonBody<TellRequest>,
+) -> Result<StatusCode, Problem> {
+    server.actions.tell(service, &run, request).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 

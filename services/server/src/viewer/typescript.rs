@@ -11,6 +11,8 @@ use serde_json::{Map, Value};
 use super::attachments::LoadedText;
 use super::experiments::{ExperimentPage, ExperimentSummary};
 use super::lanes::LaneDetails;
+use super::live::LiveUpdate;
+use super::output_search::OutputMatch;
 use super::overview::Overview;
 use super::review::{AvailableActions, FileContent, Review, StartedRun};
 use super::run_list::RunList;
@@ -38,7 +40,9 @@ fn generate() -> String {
     generator.subschema_for::<ExperimentPage>();
     generator.subschema_for::<ExperimentSummary>();
     generator.subschema_for::<LaneDetails>();
+    generator.subschema_for::<LiveUpdate>();
     generator.subschema_for::<LoadedText>();
+    generator.subschema_for::<OutputMatch>();
     generator.subschema_for::<Overview>();
     generator.subschema_for::<RunList>();
     generator.subschema_for::<(AvailableActions, FileContent, Review, StartedRun)>();
