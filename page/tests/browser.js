@@ -4,7 +4,7 @@ import { execFileSync } from "node:child_process";
 import { chromium } from "playwright-core";
 
 /** This is long enough for a busy machine. Its only purpose is to turn a hang into a failure. */
-export const TIMEOUT_MS = 120_000;
+export const TIMEOUT_MS = 30_000;
 
 export const launch = () =>
   chromium.launch({

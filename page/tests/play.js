@@ -15,6 +15,12 @@ for (const file of readdirSync(new URL("scenes", import.meta.url))) {
   }
 }
 
+/** Chromium logs each request that fails. Scenes check what the page shows for a failed request.
+ * @param {import("playwright-core").ConsoleMessage} message */
+const isUnexpected = (message) =>
+  message.type() === "error" &&
+  !/^Failed to load resource: .*(status of|net::ERR)/.test(message.text());
+
 const [name = "", ...urls] = process.argv.slice(2);
 const scene = scenes[name] ?? assert.fail(`there is no scene ${name}`);
 const browser = await launch();
@@ -30,7 +36,7 @@ try {
     /** @type {string[]} */
     const errors = [];
     page.on("pageerror", (error) => errors.push(String(error)));
-    page.on("console", (message) => message.type() === "error" && errors.push(message.text()));
+    page.on("console", (message) => isUnexpected(message) && errors.push(message.text()));
     page.on("dialog", (dialog) => {
       if (dialog.type() !== "confirm") errors.push(`a dialog said ${dialog.message()}`);
       return dialog.accept();

@@ -133,7 +133,7 @@ export const scenes = {
   },
 
   async answer(page) {
-    await expectText(page, ".request", "asks: Which spelling<U+202E> is meant?");
+    await expectText(page, ".request", "p asks:", "Which spelling<U+202E> is meant?");
     await find(page, ".request a", "Read its change").click();
     await expectText(page, "#inspector .cost-row", "refused 429");
     await page.getByLabel("Answer").fill("The British one.");

@@ -3,7 +3,7 @@
 use ropewalk_scripted_provider::{ScriptStep, ScriptedProvider};
 use serde_json::json;
 
-use super::{Ui, VIOLATING_PLAN};
+use super::{Ui, VIOLATING_PLAN, built_in_plan};
 use crate::harness::{BackgroundProcess, Project, can_run};
 
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/page");
@@ -273,15 +273,7 @@ fn an_answer_from_the_page_reaches_the_agent_that_asked() {
         ScriptStep::tool("finish", json!({"summary": "It is spelt."})),
     ]);
     let project = Project::new(&[("value", "color\n")]).with_env("TEST_KEY", "dummy-provider-key");
-    let plan = format!(
-        "goal = 'Spell it'\nagent = 'small'\nchecks.ok.run = 'true'\n\
-         packages = [{{ id = 'p', task = 'Spell it', writes = ['value'], checks = ['ok'] }}]\n\
-         [agents.small]\nprovider = 'anthropic'\nmodel = 'm'\nbase_url = '{}'\n\
-         api_key_env = 'TEST_KEY'\n\
-         price = {{ input = 10.0, output = 200.0 }}",
-        model.url()
-    );
-    project.run(&plan).exits(1);
+    project.run(&built_in_plan(&model)).exits(1);
     run_scenario(&project, "answer", &[&Ui::start(&project).url]);
     assert_eq!(
         project.events_of_kind("question_answered")[0]["answer"],

@@ -1,17 +1,34 @@
 //! The web viewer: the `ui` command, and the page that `show --html` saves.
 
 mod browser;
+mod live;
+mod requests;
 mod review;
+mod run_page;
 mod server;
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
+
+use ropewalk_scripted_provider::ScriptedProvider;
 
 use crate::harness::{BackgroundProcess, Project, wait_until};
 
 /// A plan whose only package writes a file outside its allowlist.
 const VIOLATING_PLAN: &str = "goal = 'Stray'\nlimits.attempts = 1\nchecks.ok.run = 'true'\n\
     packages = [{ id = 'p', writes = ['mine'], command = 'echo 1 > mine; echo 2 > stray' }]";
+
+/// Builds a plan whose only package, `p`, has the built-in agent edit `value`. Its key is `TEST_KEY`.
+fn built_in_plan(model: &ScriptedProvider) -> String {
+    format!(
+        "goal = 'Spell it'\nagent = 'small'\nchecks.ok.run = 'true'\n\
+         packages = [{{ id = 'p', task = 'Spell it', writes = ['value'], checks = ['ok'] }}]\n\
+         [agents.small]\nprovider = 'anthropic'\nmodel = 'm'\nbase_url = '{}'\n\
+         api_key_env = 'TEST_KEY'\n\
+         price = {{ input = 10.0, output = 200.0 }}",
+        model.url()
+    )
+}
 
 /// A running `ropewalk ui` process.
 pub struct Ui {
