@@ -229,6 +229,14 @@ impl WorkDirs {
         })
     }
 
+    /// Commits the changes in the tree while a command may still be making more.
+    pub fn capture_while_running(&self, options: CaptureOptions<'_>) -> Result<CapturedChange> {
+        let repository = &self.context.config.repository;
+        self.with_capture_request(options, CommandState::Running, |request| {
+            repository.capture_while_running(request)
+        })
+    }
+
     /// Describes the changes in the tree while a command may still be making more.
     pub fn preview(
         &self,

@@ -10,24 +10,44 @@ use super::{Worktree, WorktreeInner};
 use crate::error::{IoContext, Result};
 use crate::fs_util::as_fs_path;
 use crate::layers::layer::LayerPart;
-use crate::work_dirs::CaptureOptions;
+use crate::work_dirs::{CaptureOptions, WorkDirs};
 use crate::written_files::{WrittenFile, read_written_files};
 
 impl Worktree {
     /// Commits what commands have changed. Carried files and setup's output are never included.
     /// No command may be running, because it could replace a file with a symlink meanwhile.
     pub async fn capture(&self, message: &str, stamp: CommitTime) -> Result<CapturedChange> {
+        self.capture_with(WorkDirs::capture, message, stamp).await
+    }
+
+    /// Like [`Self::capture`], for the files as they are at this moment of a running command.
+    pub async fn capture_while_running(
+        &self,
+        message: &str,
+        stamp: CommitTime,
+    ) -> Result<CapturedChange> {
+        self.capture_with(WorkDirs::capture_while_running, message, stamp)
+            .await
+    }
+
+    async fn capture_with(
+        &self,
+        commit: fn(&WorkDirs, CaptureOptions<'_>) -> Result<CapturedChange>,
+        message: &str,
+        stamp: CommitTime,
+    ) -> Result<CapturedChange> {
         let message = message.to_owned();
         let capture = self.run_blocking(move |inner| {
             let started = Instant::now();
             let excluded = &|path: &RepoPath| inner.is_carried_or_from_setup(path);
-            let captured = inner.work_dirs.capture(CaptureOptions {
+            let options = CaptureOptions {
                 writes: &inner.writes,
                 lower: &inner.setups,
                 excluded,
                 message: &message,
                 stamp,
-            })?;
+            };
+            let captured = commit(&inner.work_dirs, options)?;
             log_capture(&captured, started.elapsed());
             Ok(captured)
         });

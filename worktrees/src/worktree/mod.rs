@@ -16,7 +16,7 @@ use ropewalk_sandbox::{
     CommandInput, CommandResult, LoopbackService, OutputStream, Sandbox, SandboxCommand, Shell,
     boot_id, file_tree,
 };
-use ropewalk_types::{Exit, Grants, PathSet, RepoPath};
+use ropewalk_types::{CommitId, Exit, Grants, PathSet, RepoPath};
 use tokio_util::sync::CancellationToken;
 
 use crate::blocking::run_blocking;
@@ -241,6 +241,11 @@ impl Worktree {
         self.0.work_dirs.copied_bytes()
     }
 
+    /// Returns the commit that the worktree started from.
+    pub fn commit(&self) -> &CommitId {
+        &self.0.work_dirs.commit
+    }
+
     /// Returns the absolute path at which commands see this worktree.
     pub fn working_dir(&self) -> PathBuf {
         let work_dirs = &self.0.work_dirs;
@@ -290,7 +295,7 @@ impl Worktree {
 
     /// Marks the worktree as worthless to a resumed run, so that it is not kept if this process
     /// dies.
-    pub(crate) fn never_reopen(&self) {
+    pub fn never_reopen(&self) {
         WorktreeRecord::invalidate(&self.0.work_dirs.own_dir);
     }
 

@@ -9,14 +9,15 @@ use git2::{ObjectType, Oid};
 use ropewalk_types::{Digest, RepoPath, Secrets};
 
 use super::plaintexts::Plaintexts;
-use super::scope::Scope;
+use super::scope::{CHANGED_WHILE_READ, Scope};
 use super::status_scan::{FoundFile, Status};
 use super::{CaptureAbort, CaptureResult};
 use crate::convert::{Attributes, Conversion};
 use crate::error::{GitError, IoResultExt, Result};
-use crate::fs_util::scratch_dir;
+use crate::fs_util::{create_parent, scratch_dir};
 use crate::objects::{Mode, TreeEdits, TreeEntry};
 use crate::path::{RepoPathExt, root};
+use crate::read_beneath::read_beneath;
 
 const MAX_FILE_BYTES: u64 = 1 << 30;
 const MAX_CHANGE_BYTES: u64 = 4 << 30;
@@ -28,7 +29,12 @@ pub(super) struct ValidatedChange<'a> {
     edits: TreeEdits,
     /// The files with new content, grouped by how they are converted.
     changed: BTreeMap<Conversion, Vec<(RepoPath, Mode)>>,
+    validated: ValidatedContents,
 }
+
+/// The digest of each changed file as it was validated. This is empty unless the worker is still
+/// running, and so could replace a file before it is stored.
+type ValidatedContents = HashMap<RepoPath, Digest>;
 
 impl<'a> ValidatedChange<'a> {
     /// Reads each file in `status`. Fails if one contains a secret, is too large, or would be
@@ -52,11 +58,13 @@ impl<'a> ValidatedChange<'a> {
                 }
             }
         }
+        let validated = std::mem::take(&mut validator.validated);
         drop(validator);
         Ok(Self {
             scope,
             edits,
             changed,
+            validated,
         })
     }
 
@@ -66,6 +74,7 @@ impl<'a> ValidatedChange<'a> {
             scope,
             mut edits,
             changed,
+            validated,
         } = self;
         let objects = &scope.repository.objects;
         let (by_git, plain): (Vec<_>, Vec<_>) = changed
@@ -75,7 +84,7 @@ impl<'a> ValidatedChange<'a> {
         // is added.
         let mut converted = Vec::new();
         for (conversion, files) in by_git {
-            let blobs = convert_with_git(&scope, &conversion, &files)?;
+            let blobs = convert_with_git(&scope, &conversion, &files, &validated)?;
             converted.extend(files.into_iter().zip(blobs));
         }
         for ((path, mode), blob) in converted {
@@ -84,7 +93,9 @@ impl<'a> ValidatedChange<'a> {
         }
         for (conversion, files) in plain {
             for (path, mode) in files {
-                let blob = conversion.eol.clean(read(&scope, &path, mode)?);
+                let blob = conversion
+                    .eol
+                    .clean(read_again(&scope, &path, mode, &validated)?);
                 let id = objects.add(ObjectType::Blob, blob)?;
                 edits.insert(path, Some(TreeEntry { mode, id }));
             }
@@ -114,6 +125,7 @@ struct FileValidator<'s, 'a> {
     smudged: HashMap<RepoPath, Digest>,
     plaintexts: Plaintexts,
     changed_bytes: u64,
+    validated: ValidatedContents,
 }
 
 impl<'s, 'a> FileValidator<'s, 'a> {
@@ -126,6 +138,7 @@ impl<'s, 'a> FileValidator<'s, 'a> {
             smudged: HashMap::new(),
             plaintexts: Plaintexts::default(),
             changed_bytes: 0,
+            validated: HashMap::new(),
         };
         // The worker may have copied from any encrypted file, not only from the files that it
         // wrote.
@@ -211,6 +224,9 @@ impl<'s, 'a> FileValidator<'s, 'a> {
             return Err(scope.refuse(path, "takes the change past the limit of 4 GiB"));
         }
         self.require_encryption(path, file, &content, &after)?;
+        if scope.is_worker_running {
+            self.validated.insert(path.clone(), Digest::of(&content));
+        }
         Ok(FileContent::Changed(after))
     }
 
@@ -306,10 +322,32 @@ impl<'s, 'a> FileValidator<'s, 'a> {
 fn read(scope: &Scope<'_>, path: &RepoPath, mode: Mode) -> CaptureResult<Vec<u8>> {
     let host_path = scope.host_path(path);
     let content = match mode {
+        _ if scope.is_worker_running => read_beneath(
+            scope.request.dir,
+            &scope.full_path(path),
+            mode,
+            MAX_FILE_BYTES,
+        ),
         Mode::Symlink => fs::read_link(host_path).map(|target| target.into_os_string().into_vec()),
         _ => fs::read(host_path),
     };
     scope.check_read(path, content)
+}
+
+/// Reads a file that has been validated, and fails if it has changed since.
+fn read_again(
+    scope: &Scope<'_>,
+    path: &RepoPath,
+    mode: Mode,
+    validated: &ValidatedContents,
+) -> CaptureResult<Vec<u8>> {
+    let content = read(scope, path, mode)?;
+    match validated.get(path) {
+        Some(digest) if *digest != Digest::of(&content) => {
+            Err(scope.refuse(path, CHANGED_WHILE_READ))
+        }
+        _ => Ok(content),
+    }
 }
 
 fn reject_if_secret(
@@ -332,9 +370,22 @@ fn convert_with_git(
     scope: &Scope<'_>,
     conversion: &Conversion,
     files: &[(RepoPath, Mode)],
+    validated: &ValidatedContents,
 ) -> CaptureResult<Vec<Vec<u8>>> {
     let paths: Vec<_> = files.iter().map(|(path, _)| path).collect();
-    let top = scope.host_path(&root());
+    // The conversion would follow a symlink that a running worker has put in a file's place.
+    let copies = scope.is_worker_running.then(scratch_dir).transpose()?;
+    let top = match &copies {
+        None => scope.host_path(&root()),
+        Some(copies) => {
+            for (path, mode) in files {
+                let copy = path.to_host_path(copies.path());
+                create_parent(&copy)?;
+                fs::write(&copy, read_again(scope, path, *mode, validated)?).with_path(&copy)?;
+            }
+            copies.path().to_owned()
+        }
+    };
     let blobs = match scope.repository.clean(conversion, &paths, &top) {
         Ok(blobs) => blobs,
         // A full disk says nothing about the files, so it must not be reported as their fault.

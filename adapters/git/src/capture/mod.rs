@@ -28,7 +28,8 @@ pub struct CaptureRequest<'a> {
     /// The commit that the worktree started from. It becomes the parent of the new commit.
     pub start: &'a CommitId,
     /// The directory with the written files, which is an overlay's upper directory or a plain
-    /// worktree. Only for an [`EditPreview`] may a worker still be running in it.
+    /// worktree. A worker may still be running in it only for an [`EditPreview`] and for
+    /// [`Repository::capture_while_running`].
     pub dir: &'a Path,
     /// The overlay's lower layers, topmost first. They are read only for untracked rule files, such
     /// as a `.gitignore` that setup created.
@@ -110,9 +111,23 @@ impl Repository {
     /// A problem with the worker's files is a [`CapturedChange`]. An error means that the
     /// repository or the machine failed.
     pub fn capture(&self, request: &CaptureRequest<'_>) -> Result<CapturedChange> {
+        self.capture_scope(Scope::top_level(self, request)?)
+    }
+
+    /// Like [`Self::capture`], while the worker may still be changing the files. This follows no
+    /// symlink and changes no permission. It is refused if a file changes while it is being read.
+    pub fn capture_while_running(&self, request: &CaptureRequest<'_>) -> Result<CapturedChange> {
+        self.capture_scope(Scope {
+            is_worker_running: true,
+            ..Scope::top_level(self, request)?
+        })
+    }
+
+    fn capture_scope(&self, top_level: Scope<'_>) -> Result<CapturedChange> {
+        let request = top_level.request;
         let secrets = request.secrets;
         let redact_path = |path: RepoPath| RepoPath::from_bytes(secrets.redact(path.as_bytes()));
-        match self.try_capture(request, &secrets.redact_text(request.message)) {
+        match self.try_capture(top_level, &secrets.redact_text(request.message)) {
             Ok(captured) => Ok(captured),
             Err(CaptureAbort::Secret { name, path }) => Ok(CapturedChange::Secret {
                 name,
@@ -126,12 +141,9 @@ impl Repository {
         }
     }
 
-    fn try_capture(
-        &self,
-        request: &CaptureRequest<'_>,
-        message: &str,
-    ) -> CaptureResult<CapturedChange> {
-        let mut pending = vec![Scope::top_level(self, request)?];
+    fn try_capture(&self, top_level: Scope<'_>, message: &str) -> CaptureResult<CapturedChange> {
+        let request = top_level.request;
+        let mut pending = vec![top_level];
         let mut validated = Vec::new();
         while let Some(scope) = pending.pop() {
             let (status, submodules) = status_scan::scan(&scope)?;

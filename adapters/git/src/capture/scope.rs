@@ -20,6 +20,9 @@ use crate::read_beneath::read_beneath;
 /// Git also ignores a `.gitignore` or `.gitattributes` that is larger than this.
 const MAX_RULE_FILE_BYTES: u64 = 100 << 20;
 
+/// Why the capture of a running worker's file is refused.
+pub(super) const CHANGED_WHILE_READ: &str = "changed while it was being read";
+
 /// One repository's part of a capture. Paths are relative to that repository's root, unless stated
 /// otherwise.
 pub(super) struct Scope<'a> {
@@ -117,6 +120,7 @@ impl<'a> Scope<'a> {
             io::ErrorKind::InvalidFilename | io::ErrorKind::PermissionDenied => {
                 self.refuse(path, format!("cannot be read: {source}"))
             }
+            _ if self.is_worker_running => self.refuse(path, CHANGED_WHILE_READ),
             _ => {
                 let redacted = self.request.secrets.redact(self.full_path(path).as_bytes());
                 let path = RepoPath::from_bytes(redacted).to_host_path(self.request.dir);
