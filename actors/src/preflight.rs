@@ -1,4 +1,5 @@
-//! Looks for problems that the user should hear about early, and records them as notices.
+//! Looks for problems that the user should hear about early, and records them as notices. It
+//! also pins the tools of the plan's MCP servers.
 //!
 //! This runs in the background beside the first workers. If it fails, the run is not affected.
 
@@ -29,8 +30,22 @@ pub(crate) fn start(context: &Arc<Context>, is_new_run: bool) {
             .background_tasks
             .spawn(task.instrument(span.clone()));
     }
-    let pays_for_models = context
-        .plan()
+    let plan = context.plan();
+    for (_, agent) in plan.agents_in_use() {
+        if !agent.mcp.is_empty() {
+            let shared = context.clone();
+            let agent = agent.clone();
+            // If this fails, the agent's first launch tries again and reports the error.
+            let task = async move {
+                let pin = shared.pin_mcp_tools(&agent);
+                shared.stop_preflight.run_until_cancelled(pin).await;
+            };
+            context
+                .background_tasks
+                .spawn(task.instrument(span.clone()));
+        }
+    }
+    let pays_for_models = plan
         .agents_in_use()
         .any(|(_, agent)| agent.is_model_driven() || agent.route.is_some());
     if pays_for_models {

@@ -8,7 +8,7 @@ use ropewalk_git::Repository;
 use ropewalk_topology::{CommitId, Plan, Run, Secrets};
 use ropewalk_worktrees::{carried_secrets, decrypted_secrets};
 
-use crate::agents::sign_in_secrets;
+use crate::agents::credentials;
 
 /// A secret's name and its value.
 type NamedSecret = (String, String);
@@ -41,7 +41,7 @@ pub fn redact_answer(run: &Run, answer: &str) -> String {
 }
 
 /// Collects the secrets in the variables that the plan passes on or uses as API keys, in the base's
-/// encrypted files, in the files that the plan carries, and in its agents' sign-ins.
+/// encrypted files, in the files that the plan carries, and in its sign-ins and MCP servers.
 fn known_secrets(
     plan: &Plan,
     checkout: &Path,
@@ -67,7 +67,7 @@ fn known_secrets(
         secrets.extend(decrypted_secrets(&files));
     }
     secrets.extend(carried_secrets(checkout, &plan.worktree.carry));
-    secrets.extend(sign_in_secrets(plan));
+    secrets.extend(credentials(plan));
     secrets
 }
 

@@ -7,7 +7,7 @@ use ropewalk_store::Store;
 use ropewalk_topology::Run;
 use ropewalk_worktrees::{Sandbox, WorktreeConfig};
 
-use crate::agents::sign_in_secrets;
+use crate::agents::credentials;
 
 /// `name` is the name of the directory that holds the worktrees.
 pub(crate) fn worktree_config(
@@ -30,7 +30,7 @@ pub(crate) fn worktree_config(
         grants: plan.sandbox.clone(),
         protect: plan.protection(),
         passed_env: plan.passed_env(),
-        extra_secrets: sign_in_secrets(plan),
+        extra_secrets: credentials(plan),
         setup_timeout: plan.limits.timeout(),
     }
 }

@@ -51,3 +51,4 @@ mod test_suites;
 mod topologies;
 mod viewer;
 mod watching;
+mod worker_tools;

@@ -23,9 +23,9 @@ pub enum AgentOutcome {
     Failed(Exit),
     /// The agent ended without a result, for the given reason.
     NoResult(String),
-    /// The built-in agent gave up, or a termination rule stopped the agent.
+    /// The agent gave up, or a termination rule stopped the agent.
     Stopped(Termination),
-    /// The built-in agent stopped to ask the user a question.
+    /// The agent stopped to ask the user a question.
     Asked(Question),
     /// The supervisor stopped or died, or the worker panicked.
     Interrupted,

@@ -14,6 +14,7 @@ use crate::context::Context;
 use crate::error::Error;
 
 const OUTPUT_NOTE: &str = "output";
+const CONCLUSION_NOTE: &str = "conclusion";
 const ESTIMATE_NOTE: &str = "estimate";
 
 /// After this much has been appended, the output is saved afresh, without its middle.
@@ -59,6 +60,12 @@ pub(super) fn save_estimate(worktree: &Worktree, estimate: Option<Cost>) {
     worktree.save_note(ESTIMATE_NOTE, &json);
 }
 
+/// Saves the outcome of an agent that has called `ask` or `abstain`, and is still running.
+pub(super) fn save_conclusion(worktree: &Worktree, outcome: &AgentOutcome) {
+    let json = serde_json::to_vec(outcome).unwrap_or_default();
+    worktree.save_note(CONCLUSION_NOTE, &json);
+}
+
 /// Returns the result of an agent that was running in `worktree` when its supervisor died, and
 /// records the spending that the log does not have yet.
 pub(crate) async fn recover(
@@ -82,5 +89,6 @@ pub(crate) async fn recover(
             AgentOutcome::Interrupted
         }
     };
+    let outcome = serde_json::from_slice(&worktree.note(CONCLUSION_NOTE)).unwrap_or(outcome);
     Ok(AgentResult::without_answer(outcome, output))
 }

@@ -5,9 +5,10 @@ use ropewalk_topology::{Agent, AgentOutcome, Exit, Plan, RedactedOutput, Transcr
 use ropewalk_worktrees::OutputStream;
 
 use super::driver::{AgentDriver, AgentResult, Workspace};
+use super::gateway_port::GatewayPort;
 use super::invocation::AgentInvocation;
 use super::probe::{self, ProbeResult};
-use super::process::{self, GatewayPort, OutputHandler, Program};
+use super::process::{self, OutputHandler, Program};
 use super::provider_access;
 use crate::error::{Abort, Error};
 use crate::scratch_worktrees::ScratchWorktrees;
@@ -35,22 +36,19 @@ impl AgentDriver for CommandAgent<'_> {
         Box::pin(async move {
             let worktree = workspace.into_worktree()?;
             let context = invocation.context;
-            let mut program = Program {
+            let port =
+                GatewayPort::open(&invocation, provider_access::resolve(self.agent)?).await?;
+            let program = Program {
                 command: self.command.to_owned(),
+                env: port.model_variables(),
                 grants: context.plan().sandbox.merged_with(&self.agent.sandbox),
                 ..Program::default()
             };
-            let mut gateway = None;
-            if let Some(access) = provider_access::resolve(self.agent)? {
-                let port = GatewayPort::open(&invocation, access).await?;
-                program.env = port.session.variables(port.number());
-                gateway = Some(port);
-            }
             let output = CommandOutput {
                 invocation: &invocation,
                 stdout: context.output_buffer(),
             };
-            Ok(process::run(&invocation, worktree, program, gateway, output).await?)
+            Ok(process::run(&invocation, worktree, program, port, output).await?)
         })
     }
 

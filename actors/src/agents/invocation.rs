@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use ropewalk_gateway::{GatewaySession, ProviderAccess, Recorder, SessionStatus};
 use ropewalk_topology::prompts::ConversationPlan;
-use ropewalk_topology::{Agent, AgentOutcome, Exit, Role, Run};
+use ropewalk_topology::{Agent, AgentOutcome, Exit, PackageId, Role, Run};
 use ropewalk_worktrees::ActiveInstant;
 use tracing::Instrument;
 
@@ -69,6 +69,13 @@ impl AgentInvocation<'_> {
             "the agent has ended"
         );
         Ok(result)
+    }
+
+    /// The package whose files the agent may change, or `None` in a read-only role.
+    pub(super) fn package_to_write(&self) -> Option<PackageId> {
+        let journal = &self.context.journal;
+        let is_worker = journal.read(|run| run.role_state(self.role).is_some());
+        self.role.package().filter(|_| is_worker).cloned()
     }
 
     /// Returns a recorder that logs each model call as an event of this session.

@@ -6,18 +6,23 @@
 
 mod acp;
 mod built_in;
+mod call_limiter;
 mod call_recorder;
 mod checkpoint;
 mod cli;
 mod command;
 mod driver;
+mod endpoint_tools;
 mod file_watch;
+mod gateway_port;
 mod invocation;
+mod mcp_servers;
 mod probe;
 mod process;
 mod progress;
 mod provider_access;
 mod saved_conversation;
+mod shared_tools;
 mod transcript;
 mod usage_file;
 mod wall_clock;
@@ -65,15 +70,17 @@ pub fn check_agents(plan: &Plan) -> Result<(), Error> {
             return Err(error);
         }
     }
-    Ok(())
+    mcp_servers::check_headers(plan)
 }
 
-/// Returns the names and values of the tokens in the sign-ins that the plan's agents use. A
-/// signed-in CLI can read its own tokens, so they must be kept out of its output and its changes.
-pub(crate) fn sign_in_secrets(plan: &Plan) -> Vec<(String, String)> {
+/// Returns the names and values of the tokens in the sign-ins that the plan's agents use, and of
+/// its MCP servers' credentials. A signed-in CLI can read its own tokens, and a server can repeat
+/// its credentials, so they must be kept out of all output and changes.
+pub(crate) fn credentials(plan: &Plan) -> Vec<(String, String)> {
     plan.agents
         .values()
         .flat_map(|agent| driver_for(agent).sign_in_secrets())
+        .chain(mcp_servers::server_secrets(plan))
         .collect()
 }
 

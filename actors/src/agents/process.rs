@@ -1,23 +1,24 @@
 //! Supervises an agent that is a program in a sandbox: a shell command or an agent CLI.
 
+use std::io;
 use std::path::PathBuf;
 use std::pin::pin;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use ropewalk_gateway::{GatewaySession, ProviderAccess};
+use ropewalk_gateway::GatewaySession;
+use ropewalk_mcp::ToolRequest;
 use ropewalk_topology::{AgentOutcome, Exit, Grants};
-use ropewalk_worktrees::{
-    CommandInput, LoopbackService, OutputStream, Shell, Worktree, WorktreeCommand,
-};
+use ropewalk_worktrees::{CommandInput, OutputStream, Shell, Worktree, WorktreeCommand};
+use tokio::net::unix::pipe;
 use tokio::sync::{Notify, mpsc};
 use tokio_util::sync::CancellationToken;
 
 use super::checkpoint::OutputCheckpoint;
 use super::driver::AgentResult;
+use super::endpoint_tools::EndpointTools;
+use super::gateway_port::GatewayPort;
 use super::invocation::{AgentInvocation, USAGE_GRACE};
-use super::provider_access::loopback_error;
 use super::usage_file::{UsageFile, UsageWatch};
 use crate::error::Error;
 
@@ -25,7 +26,7 @@ use crate::error::Error;
 const CHECKPOINT_DELAY: Duration = Duration::from_millis(100);
 /// The sandbox is given no real timeout. The invocation enforces the timeout itself, because time
 /// for which the gateway delays a call extends it.
-const NO_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
+pub(super) const NO_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// What is run in the sandbox.
 #[derive(Default)]
@@ -41,28 +42,15 @@ pub(super) struct Program {
     pub grants: Grants,
 }
 
-/// A gateway session that a program can reach on a loopback port inside its sandbox.
-pub(super) struct GatewayPort {
-    pub session: GatewaySession,
-    service: LoopbackService,
-}
-
-impl GatewayPort {
-    pub async fn open(
-        invocation: &AgentInvocation<'_>,
-        access: ProviderAccess,
-    ) -> Result<Self, Error> {
-        let (sender, connections) = mpsc::unbounded_channel();
-        let service = LoopbackService::new(sender).map_err(loopback_error)?;
-        let recorder = Arc::new(invocation.call_recorder());
-        let session = invocation.open_gateway_session(access, recorder).await?;
-        session.serve_all(connections);
-        Ok(Self { session, service })
-    }
-
-    pub fn number(&self) -> u16 {
-        self.service.port()
-    }
+/// Returns a pipe through which a running program's standard input can be written.
+pub(super) fn input_pipe() -> Result<(CommandInput, pipe::Sender), Error> {
+    let no_pipe = |error: io::Error| {
+        let cause = format!("cannot make a pipe for a program's input: {error}");
+        Error::fault(cause, "raise the limit on open files").with_source(error)
+    };
+    let (reader, writer) = io::pipe().map_err(no_pipe)?;
+    let writer = pipe::Sender::from_owned_fd(writer.into()).map_err(no_pipe)?;
+    Ok((CommandInput::Descriptor(reader.into()), writer))
 }
 
 /// Interprets the output of one kind of program.
@@ -76,7 +64,7 @@ pub(super) trait OutputHandler: Send {
     fn on_output(&mut self, stream: OutputStream, bytes: &[u8]);
 
     /// Does whatever has become due. It is called after output, and at the time that it last asked
-    /// for. `last_call` is when the program last used the gateway, if it has a session there.
+    /// for. `last_call` is when the program last used the gateway, if that is known.
     fn run_timers(&mut self, _last_call: Option<Instant>) -> Result<NextStep, Error> {
         Ok(NextStep::WaitForOutput)
     }
@@ -113,15 +101,16 @@ pub(super) async fn run(
     invocation: &AgentInvocation<'_>,
     worktree: &Worktree,
     program: Program,
-    gateway: Option<GatewayPort>,
+    mut port: GatewayPort,
     handler: impl OutputHandler,
 ) -> Result<AgentResult, Error> {
-    let (session, service) = gateway.map(|port| (port.session, port.service)).unzip();
+    let session = port.session.take();
     let mut usage = UsageFile::start(invocation.context, invocation.role, worktree)?;
     let monitor = Monitor {
         invocation,
         worktree,
         session: session.as_ref(),
+        tools: EndpointTools::new(invocation, worktree),
         output: Mutex::new(Output {
             handler,
             printed_bytes: 0,
@@ -136,18 +125,21 @@ pub(super) async fn run(
         script: &program.command,
         shell: Shell::Posix,
         stdin: program.stdin.unwrap_or_else(prompt_as_input),
-        env: [invocation.env.clone(), program.env].concat(),
+        env: [invocation.env.clone(), port.mcp_variables(), program.env].concat(),
         grants: &program.grants,
         timeout: NO_TIMEOUT,
         stop: &monitor.stop,
         output: &mut |stream, bytes| monitor.on_output(stream, bytes),
         home_files: program.home_files,
-        service,
+        service: port.service.take(),
     };
-    let (exit, stop_reason) = monitor.run_to_exit(command, &mut usage).await?;
+    let running = monitor.run_to_exit(command, &mut usage, port.tool_requests.take());
+    let (exit, stop_reason) = running.await?;
     tracing::debug!(%exit, "the agent's program has ended");
     usage.finish()?;
 
+    let conclusion = monitor.tools.conclusion();
+    drop(monitor.tools);
     let mut output = monitor.output.into_inner();
     let stop_reason = output.flood_outcome().or(stop_reason);
     let (mut outcome, answer) = output.handler.finish(exit, stop_reason)?;
@@ -159,7 +151,7 @@ pub(super) async fn run(
         outcome = invocation.outcome_behind_gateway(status, outcome);
     }
     Ok(AgentResult {
-        outcome,
+        outcome: conclusion.unwrap_or(outcome),
         answer,
         output: whole_output,
         files: None,
@@ -171,6 +163,7 @@ struct Monitor<'a, H> {
     invocation: &'a AgentInvocation<'a>,
     worktree: &'a Worktree,
     session: Option<&'a GatewaySession>,
+    tools: EndpointTools<'a>,
     output: Mutex<Output<'a, H>>,
     has_new_output: Notify,
     /// Stops the program.
@@ -201,11 +194,14 @@ impl<H: OutputHandler> Monitor<'_, H> {
         &self,
         command: WorktreeCommand<'_>,
         usage: &mut UsageFile<'_>,
+        tool_requests: Option<mpsc::Receiver<ToolRequest>>,
     ) -> Result<(Exit, Option<AgentOutcome>), Error> {
         let mut usage_watch = UsageWatch::new(self.worktree);
         let mut running = Box::pin(self.worktree.run(command));
+        let mut answering = Box::pin(self.tools.serve(tool_requests));
         let mut must_stop = pin!(async {
             tokio::select! {
+                outcome = self.tools.wait_for_overdue_end() => outcome,
                 outcome = self.invocation.wait_for_stop(self.session, |_| true) => outcome,
                 outcome = self.invocation.transcript.wait_for_lack_of_progress(self.worktree) => {
                     outcome
@@ -228,6 +224,7 @@ impl<H: OutputHandler> Monitor<'_, H> {
                     }
                     stop_reason = Some(outcome);
                 }
+                never = &mut answering => match never {},
                 () = usage_watch.changed() => {
                     if usage.count_next_chunk()? {
                         usage_watch.read_again();
@@ -261,7 +258,8 @@ impl<H: OutputHandler> Monitor<'_, H> {
             transcript.read_output(|printed| output.checkpoint.save(printed));
             output.handler.save_checkpoint();
         }
-        let last_call = self.session.map(|session| session.status().last_active);
+        let last_model_call = self.session.map(|session| session.status().last_active);
+        let last_call = self.tools.is_busy().then(Instant::now).or(last_model_call);
         let handler_deadline = match output.handler.run_timers(last_call)? {
             NextStep::WaitForOutput => None,
             NextStep::WaitUntil(time) => Some(time),

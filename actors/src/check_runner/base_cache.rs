@@ -122,7 +122,8 @@ impl CheckRunner<'_> {
     pub(super) fn update_base_cache(&self, evidence: &Evidence) {
         let context = self.context;
         let journal = context.journal.clone();
-        let is_own = evidence.reused_from.is_none() && evidence.only.is_empty();
+        let is_own =
+            evidence.reused_from.is_none() && evidence.only.is_empty() && !evidence.is_advisory;
         if !is_own || !journal.read(|run| run.may_share_evidence(&evidence.check, &evidence.tree)) {
             return;
         }

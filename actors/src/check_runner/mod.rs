@@ -24,6 +24,15 @@ pub(crate) struct CheckRunner<'a> {
     pub role: &'a Role,
 }
 
+/// Why a check is executed.
+#[derive(Clone, Copy)]
+enum Purpose {
+    /// The result becomes this sample of the run's evidence.
+    Verdict(Sample),
+    /// An agent has asked for the result, and only agents are shown it.
+    Advice,
+}
+
 impl GateEffects for CheckRunner<'_> {
     type Error = Abort;
 
@@ -84,13 +93,29 @@ impl GateEffects for CheckRunner<'_> {
 
 impl CheckRunner<'_> {
     /// Like [`GateEffects::evidence`], for a running agent, which already holds one of the jobs.
+    /// The execution is advisory: the package's checks and the merge gate do not reuse it.
     pub async fn evidence_for_agent(
         &self,
         check: &CheckId,
         tree: &Snapshot,
     ) -> Result<Evidence, Abort> {
-        let _slot = self.context.acquire_slot_if_checks_are_limited().await?;
-        self.evidence_in_slot(check, &[], tree, Sample::First).await
+        let journal = &self.context.journal;
+        let recorded = || journal.read(|run| run.evidence_for_agent(check, &tree.tree).cloned());
+        let input_hash = self.input_hash(check, &[], tree)?;
+        loop {
+            if let Some(evidence) = recorded() {
+                return Ok(evidence);
+            }
+            let _slot = self.context.acquire_slot_if_checks_are_limited().await?;
+            // The lock also keeps two executions from having worktrees with the same name.
+            let key = (input_hash, Sample::First);
+            let lock = self.context.running_checks.entry(key).or_default().clone();
+            let _guard = lock.lock().await;
+            if recorded().is_none() {
+                let add = self.add_evidence(check, &[], tree, Purpose::Advice, input_hash);
+                Box::pin(add).instrument(check_span(check, tree)).await?;
+            }
+        }
     }
 
     /// Like [`GateEffects::evidence_for`], for a caller that already holds a slot.
@@ -117,9 +142,8 @@ impl CheckRunner<'_> {
             if let Some(evidence) = self.recorded_evidence(input_hash, sample) {
                 return Ok(evidence);
             }
-            let span = tracing::debug_span!("check", %check, tree = %format!("{:.10}", tree.tree));
-            let add = self.add_evidence(check, only, tree, sample, input_hash);
-            Box::pin(add).instrument(span).await?;
+            let add = self.add_evidence(check, only, tree, Purpose::Verdict(sample), input_hash);
+            Box::pin(add).instrument(check_span(check, tree)).await?;
         }
     }
 
@@ -129,9 +153,13 @@ impl CheckRunner<'_> {
         check: &CheckId,
         only: &[String],
         tree: &Snapshot,
-        sample: Sample,
+        purpose: Purpose,
         input_hash: Digest,
     ) -> Result<(), Abort> {
+        let (sample, is_advisory) = match purpose {
+            Purpose::Verdict(sample) => (sample, false),
+            Purpose::Advice => (Sample::First, true),
+        };
         let cached = match only {
             [] => {
                 self.cached_base_evidence(check, &tree.tree, input_hash)
@@ -162,6 +190,7 @@ impl CheckRunner<'_> {
             Some(results) => self.compare_with_base(&evidence, results, sample).await?,
             None => None,
         };
+        evidence.is_advisory = is_advisory;
         evidence.comparison = comparison.map(Box::new);
         evidence.refused.explains_failure = self.has_failed_on_refusal(&mut evidence).await?;
         scopeguard::ScopeGuard::into_inner(unfinished);
@@ -217,6 +246,10 @@ impl CheckRunner<'_> {
         };
         state.change.as_deref()
     }
+}
+
+fn check_span(check: &CheckId, tree: &Snapshot) -> tracing::Span {
+    tracing::debug_span!("check", %check, tree = %format!("{:.10}", tree.tree))
 }
 
 /// The commit of each package's change, with the package's position. Empty changes are left out.

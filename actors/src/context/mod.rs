@@ -17,7 +17,7 @@ use ropewalk_topology::{
     AgentOutcome, Digest, Event, Plan, RedactedOutput, Role, Run, Sample, Snapshot,
 };
 use ropewalk_worktrees::Worktrees;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, OnceCell};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::Span;
@@ -57,6 +57,8 @@ pub(crate) struct Context {
     /// Like `running_checks`, but taken before a slot, so that several actors that need the same
     /// result do not each hold a slot while they wait for it.
     pub requested_checks: DashMap<(Digest, Sample), Arc<Mutex<()>>>,
+    /// Each MCP server's cell is set once this process has asked the server for its tools.
+    pub asked_mcp_servers: DashMap<String, Arc<OnceCell<()>>>,
     /// The run's tracing span, which is the parent of its actors' spans.
     pub span: Span,
     lessons: LessonProvider,
@@ -98,6 +100,7 @@ impl Context {
             background_tasks: TaskTracker::new(),
             running_checks: DashMap::new(),
             requested_checks: DashMap::new(),
+            asked_mcp_servers: DashMap::new(),
             span: Span::current(),
             lessons,
             earlier_steps: EarlierSteps::default(),

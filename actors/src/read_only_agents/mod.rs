@@ -108,6 +108,7 @@ impl ReadOnlyAgent<'_> {
     /// Runs the agent once, and records the start and the end. `prompt` must already be redacted.
     async fn launch(&self, agent: &Agent, prompt: &str) -> Result<AgentResult, Abort> {
         let context = self.context;
+        context.pin_mcp_tools(agent).await?;
         let commit = self.commit_with_base_instructions().await?;
         let _slot = context.acquire_slot().await?;
         let result = if driver_for(agent).needs_worktree() {

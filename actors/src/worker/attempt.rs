@@ -73,6 +73,7 @@ impl PackageSession {
         let context = &*self.context;
         let agent = self.agent();
         context.wait_for_usage_limit(&agent).await?;
+        context.pin_mcp_tools(&agent).await?;
         let Some(start) = self.merge_ancestors().await? else {
             return Ok(());
         };

@@ -15,6 +15,7 @@ use serde_json::{Value, json};
 
 use crate::error::AcpError;
 use crate::json_rpc::{self, LineBuffer, Message, Outbox, ResponseError, typed};
+use crate::mcp_server::McpServerOffer;
 use crate::model_choice;
 use crate::tool_calls::ToolCalls;
 use crate::update::AcpUpdate;
@@ -49,6 +50,8 @@ pub struct TurnRequest {
     pub model: Option<String>,
     /// The name under which the agent may list the model's provider.
     pub provider: Option<String>,
+    /// The MCP server that the agent is to connect to.
+    pub mcp_server: Option<McpServerOffer>,
 }
 
 /// A session from an earlier launch of the agent.
@@ -304,16 +307,24 @@ impl AcpClient {
 
     fn open_session(&mut self) {
         let dir = self.request.working_dir.clone();
+        let offer = self.request.mcp_server.iter();
+        let capabilities = &self.capabilities.mcp_capabilities;
+        let servers: Vec<_> = offer.map(|offer| offer.for_agent(capabilities)).collect();
         let earlier = self.request.earlier.as_ref();
         match earlier.map(|earlier| SessionId::new(&*earlier.id)) {
             // Unlike `session/load`, this does not make the agent replay the conversation.
             Some(id) if self.capabilities.session_capabilities.resume.is_some() => {
-                self.send(Method::ResumeSession, ResumeSessionRequest::new(id, dir));
+                let request = ResumeSessionRequest::new(id, dir).mcp_servers(servers);
+                self.send(Method::ResumeSession, request);
             }
             Some(id) if self.capabilities.load_session => {
-                self.send(Method::LoadSession, LoadSessionRequest::new(id, dir));
+                let request = LoadSessionRequest::new(id, dir).mcp_servers(servers);
+                self.send(Method::LoadSession, request);
             }
-            _ => self.send(Method::NewSession, NewSessionRequest::new(dir)),
+            _ => {
+                let request = NewSessionRequest::new(dir).mcp_servers(servers);
+                self.send(Method::NewSession, request);
+            }
         }
     }
 

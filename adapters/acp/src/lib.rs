@@ -10,10 +10,12 @@
 mod client;
 mod error;
 mod json_rpc;
+mod mcp_server;
 mod model_choice;
 mod tool_calls;
 mod update;
 
 pub use client::{AcpClient, EarlierSession, TurnRequest};
 pub use error::AcpError;
+pub use mcp_server::McpServerOffer;
 pub use update::AcpUpdate;

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use ropewalk_types::{PathSet, Provider};
 
-use crate::launch::{AuthMode, LaunchBuilder, Session};
+use crate::launch::{AuthMode, LaunchBuilder, LaunchOptions, Session};
 use crate::login::{Login, SignInSpec, UnusableSignIn};
 use crate::output_parser::{EventParser, OutputParser};
 use crate::repository_setup::{RepositoryFiles, RepositorySetup, SetupBuilder};
@@ -26,6 +26,7 @@ pub trait AgentCli: Debug + Sync {
     fn settings_files(&self) -> &'static [SettingsFiles];
 
     /// The arguments, variables and files for one unattended run. With no `model`, the CLI chooses.
+    /// The caller applies the `args` and the `session` of `options`.
     ///
     /// The result must keep the CLI from loading a repository's settings, which could name another
     /// server or a program to run.
@@ -33,7 +34,7 @@ pub trait AgentCli: Debug + Sync {
         &self,
         model: Option<&str>,
         auth: AuthMode,
-        setup: &RepositorySetup,
+        options: &LaunchOptions,
     ) -> LaunchBuilder;
 
     /// Names the files in which a repository sets this CLI up, and what is taken from each.

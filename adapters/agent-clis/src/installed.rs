@@ -68,7 +68,7 @@ impl dyn AgentCli {
 impl InstalledCli {
     /// Describes how to start the CLI once. With no `model`, the CLI chooses.
     pub fn launch(&self, model: Option<&str>, auth: AuthMode, options: LaunchOptions) -> Launch {
-        let mut launch = self.cli.configure(model, auth, &options.setup);
+        let mut launch = self.cli.configure(model, auth, &options);
         launch.add_setup(&options.setup);
         match options.session {
             Some(session) => self.cli.resume(&mut launch, session),

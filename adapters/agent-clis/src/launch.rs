@@ -27,6 +27,29 @@ pub enum AuthMode<'a> {
     },
 }
 
+/// Ropewalk's MCP endpoint, as a CLI is told about it.
+#[derive(Debug, Clone, Copy)]
+pub struct McpConfig<'a> {
+    /// The name under which the CLI knows the endpoint. It is a plain word.
+    pub name: &'a str,
+    /// The endpoint's Streamable HTTP address.
+    pub url: &'a str,
+    /// The environment variable that holds the endpoint's bearer token. The caller sets it.
+    pub token_variable: &'a str,
+    /// The value of that variable.
+    pub token: &'a str,
+}
+
+impl McpConfig<'_> {
+    /// How long a CLI is told to wait for a call. Ropewalk limits each call itself, and a check may
+    /// take as long as an attempt. This is the longest time that a JavaScript timer can have.
+    pub(crate) const TIMEOUT_MS: u32 = i32::MAX as u32;
+
+    pub(crate) fn headers(&self) -> serde_json::Value {
+        serde_json::json!({"Authorization": format!("Bearer {}", self.token)})
+    }
+}
+
 /// What one launch is given besides its model and its credentials.
 #[derive(Debug, Default)]
 pub struct LaunchOptions<'a> {
@@ -36,6 +59,8 @@ pub struct LaunchOptions<'a> {
     pub setup: RepositorySetup,
     /// The session to continue, or `None` to start a new one.
     pub session: Option<Session>,
+    /// The endpoint with the agent's tools, if it has any.
+    pub mcp: Option<McpConfig<'a>>,
 }
 
 /// A session that a CLI kept during an earlier launch.

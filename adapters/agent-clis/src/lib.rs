@@ -18,7 +18,7 @@ pub use account_problem::AccountProblem;
 pub use cli::AgentCli;
 pub use clis::for_preset;
 pub use installed::{InstalledCli, ProgramNotFound, installation_of, locate};
-pub use launch::{AuthMode, Launch, LaunchOptions, Session};
+pub use launch::{AuthMode, Launch, LaunchOptions, McpConfig, Session};
 pub use login::{Login, LoginFile, UnusableSignIn};
 pub use output_parser::{CliResult, OutputParser, OutputUpdate};
 pub use repository_setup::{RepositoryFiles, RepositorySetup};

@@ -59,7 +59,7 @@ impl ProviderAccess {
 }
 
 /// A sensitive value is left out of `Debug` output.
-fn sensitive_value(text: &str) -> Option<HeaderValue> {
+pub(crate) fn sensitive_value(text: &str) -> Option<HeaderValue> {
     let mut value = HeaderValue::try_from(text).ok()?;
     value.set_sensitive(true);
     Some(value)

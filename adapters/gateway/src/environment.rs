@@ -3,9 +3,10 @@
 //! If the environment points at a company's proxy or at a cloud, neither a key nor any code may be
 //! sent to the vendor. Every such setting is therefore either followed or refused.
 
-use ropewalk_types::{Provider, ProviderRoute, Secrets};
+use hyper::header::{HeaderMap, HeaderName};
+use ropewalk_types::{HeaderTemplate, Provider, ProviderRoute, Secrets};
 
-use crate::access::{ProviderAccess, REFUSAL_STATUS};
+use crate::access::{ProviderAccess, REFUSAL_STATUS, sensitive_value};
 use crate::base_url::{self, is_loopback, is_same_server, url_variables, vendor_url};
 use crate::error::OpenError;
 use crate::key::{Key, key_variable};
@@ -24,8 +25,8 @@ pub enum AccessError {
         /// The provider that the key is for.
         provider: Provider,
     },
-    /// One of the agent's headers refers to this variable, which is not set.
-    #[error("{0} is not set, and the agent's `headers` refer to it")]
+    /// One of the plan's headers refers to this variable, which is not set.
+    #[error("{0} is not set, and `headers` refers to it")]
     NoHeaderVariable(String),
     /// This variable selects a cloud, such as Bedrock, that takes no API key.
     #[error("{0} is set, and Ropewalk cannot sign in to that cloud as its own SDK does")]
@@ -92,6 +93,14 @@ pub fn secret_variables(route: &ProviderRoute) -> Vec<&str> {
     }
     variables.extend(route.headers.values().flat_map(|value| value.variables()));
     variables
+}
+
+/// The headers that are sent to an MCP server, with the variables in their values expanded.
+#[derive(Default)]
+pub struct McpHeaders {
+    pub(crate) values: HeaderMap,
+    /// The name and the value of each variable in the headers that is a credential.
+    pub secrets: Vec<(String, String)>,
 }
 
 /// Reads the user's environment variables. A blank variable counts as not set.
@@ -272,6 +281,37 @@ impl Environment<'_> {
         }
     }
 
+    /// Expands the `headers` of an MCP server.
+    pub fn mcp_headers<'a>(
+        &self,
+        templates: impl Iterator<Item = (&'a String, &'a HeaderTemplate)>,
+    ) -> Result<McpHeaders, AccessError> {
+        let mut headers = McpHeaders::default();
+        for (name, template) in templates {
+            let invalid = || OpenError::Header(name.clone());
+            let value = sensitive_value(&self.expand(template)?).ok_or_else(invalid)?;
+            let typed_name = HeaderName::try_from(name).map_err(|_| invalid())?;
+            headers.values.insert(typed_name, value);
+            headers.secrets.extend(self.credentials_in(name, template));
+        }
+        Ok(headers)
+    }
+
+    fn expand(&self, template: &HeaderTemplate) -> Result<String, AccessError> {
+        template
+            .expand(|variable| self.get(variable))
+            .map_err(|variable| AccessError::NoHeaderVariable(variable.to_owned()))
+    }
+
+    /// Returns the name and the value of each variable in a header that is a credential.
+    fn credentials_in(&self, header: &str, template: &HeaderTemplate) -> Vec<(String, String)> {
+        let variables = template.variables();
+        variables
+            .map(|name| (name.to_owned(), self.get(name).unwrap_or_default()))
+            .filter(|(name, value)| is_credential(header, value) || is_credential(name, value))
+            .collect()
+    }
+
     /// Adds the plan's headers, with the variables in their values expanded.
     fn add_route_headers(
         &self,
@@ -279,15 +319,10 @@ impl Environment<'_> {
         access: &mut ProviderAccess,
     ) -> Result<(), AccessError> {
         for (name, template) in &route.headers {
-            let value = template
-                .expand(|variable| self.get(variable))
-                .map_err(|variable| AccessError::NoHeaderVariable(variable.to_owned()))?;
+            let value = self.expand(template)?;
             access.headers.push((name.clone(), Key::new(&value)));
-            for variable in template.variables() {
-                let value = self.get(variable).unwrap_or_default();
-                if is_credential(name, &value) || is_credential(variable, &value) {
-                    access.header_secrets.push(Key::new(&value));
-                }
+            for (_, secret) in self.credentials_in(name, template) {
+                access.header_secrets.push(Key::new(&secret));
             }
         }
         Ok(())

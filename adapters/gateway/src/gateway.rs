@@ -4,10 +4,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use hyper::StatusCode;
+use reqwest::Url;
+use ropewalk_mcp::McpClient;
 use ropewalk_types::{Budget, Provider};
 
 use crate::access::ProviderAccess;
 use crate::budget_limiter::{BudgetLimiter, BudgetShare};
+use crate::environment::McpHeaders;
 use crate::error::OpenError;
 use crate::prices::{PriceTables, Prices};
 use crate::provider_error::ProviderHalt;
@@ -57,6 +60,20 @@ impl Gateway {
             recorder,
             refusal_status,
         ))
+    }
+
+    /// Connects to an MCP server over HTTP, with the same certificates and proxy as for a provider.
+    /// The error is a message for the user.
+    pub async fn connect_to_mcp_server(
+        &self,
+        url: &str,
+        headers: McpHeaders,
+    ) -> Result<McpClient, String> {
+        let parsed = url.parse::<Url>().map_err(|error| error.to_string())?;
+        let client = self.clients.client_for(&parsed).await;
+        let client = client.map_err(|error| error.to_string())?;
+        let connected = McpClient::over_http(client, url, headers.values).await;
+        connected.map_err(|error| error.to_string())
     }
 
     /// Returns the provider's list prices, for tokens that did not pass through the gateway.

@@ -1,10 +1,12 @@
 //! Builds what goes back to a worker: the provider's response with the key redacted, or an error of
 //! the gateway's own.
 
+use std::convert::Infallible;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
+use http_body_util::combinators::BoxBody;
 use http_body_util::{Either, Full};
 use hyper::body::{Body, Frame};
 use hyper::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
@@ -32,6 +34,13 @@ const FORWARDED_HEADERS: [&str; 6] = [
 
 /// The gateway's HTTP response to a worker.
 pub type Reply = Response<Either<Full<Bytes>, PipeBody>>;
+
+/// Any response on an agent's port: a [`Reply`], or a response of its MCP endpoint.
+pub type PortResponse = Response<Either<Either<Full<Bytes>, PipeBody>, BoxBody<Bytes, Infallible>>>;
+
+pub fn for_port(reply: Reply) -> PortResponse {
+    reply.map(Either::Left)
+}
 
 /// The provider's response could not be relayed to its end.
 #[derive(Debug, thiserror::Error)]

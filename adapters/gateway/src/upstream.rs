@@ -56,7 +56,7 @@ pub struct HttpClients {
 }
 
 impl HttpClients {
-    async fn client_for(&self, url: &Url) -> Result<Client, OpenError> {
+    pub async fn client_for(&self, url: &Url) -> Result<Client, OpenError> {
         let (cell, configure): (_, Configure) = match (is_loopback(url), url.scheme()) {
             (true, "http") => (&self.local, |builder| {
                 Ok(builder.no_proxy().tls_certs_only([]))

@@ -1,1 +1,13 @@
-//! Client and server transports for the Model Context Protocol.
+//! Both sides of the [Model Context Protocol](https://modelcontextprotocol.io), reduced to tools
+//! whose results are text.
+//!
+//! An [`McpEndpoint`] offers tools to an agent, and passes each call on to its owner. An
+//! [`McpClient`] calls the tools of a server.
+
+mod client;
+mod endpoint;
+mod tool;
+
+pub use client::{McpClient, McpError};
+pub use endpoint::{EndpointResponse, McpEndpoint, ToolRequest};
+pub use tool::{ToolDescription, ToolReply};

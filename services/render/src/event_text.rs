@@ -36,6 +36,8 @@ pub fn is_shown_in_progress(event: &Event) -> bool {
             | Event::UsageReported { .. }
             | Event::CostReported { .. }
             | Event::Transcript(_)
+            | Event::McpToolsPinned { .. }
+            | Event::McpCallEnded { error: None, .. }
             | Event::CallStarted(_)
             | Event::CallEnded(CallEnded { pause_ms: None, .. })
             | Event::ConsultationEnded { .. }
@@ -258,6 +260,23 @@ pub fn describe_event(run: &Run, event: &Event) -> String {
         }
 
         Event::Transcript(entry) => describe_transcript_entry(entry),
+        Event::McpToolsPinned { server, tools } => match tools[..] {
+            [] => format!("the MCP server {server} offers no tool"),
+            _ => {
+                let names = text::list(tools.iter().map(|tool| &tool.name), 10);
+                format!("the MCP server {server} offers {names}")
+            }
+        },
+        Event::McpCallStarted { title, .. } => format!("calls {title}"),
+        Event::McpCallEnded {
+            tool,
+            error,
+            duration_ms,
+            ..
+        } => match error {
+            None => format!("{tool} answered in {}", duration(*duration_ms)),
+            Some(code) => format!("{tool} failed with {code} in {}", duration(*duration_ms)),
+        },
         Event::CallStarted(call) => format!("calling {}", call.model),
         Event::CallEnded(call) => describe_call(call),
 
@@ -436,6 +455,9 @@ fn describe_evidence(run: &Run, evidence: &Evidence) -> String {
     let time = duration(evidence.duration_ms);
     match (&evidence.reused_from, evidence.only.len()) {
         (Some(earlier), _) => format!("{evidence} on {tree} in run {}", earlier.short()),
+        (None, 0) if evidence.is_advisory => {
+            format!("{evidence} on {tree} in {time}, for the agent only")
+        }
         (None, 0) => format!("{evidence} on {tree} in {time}"),
         (None, count) => format!(
             "{evidence} on {tree} in {time}, with only {}",

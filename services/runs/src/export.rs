@@ -41,7 +41,7 @@ pub(crate) async fn collect(store: &Store, stored: &StoredRun) -> Result<Exporte
         }
     }
     let all_evidence = records.iter().filter_map(|record| match &record.event {
-        Event::CheckFinished(evidence) => Some(evidence),
+        Event::CheckFinished(evidence) if !evidence.is_advisory => Some(evidence),
         _ => None,
     });
     for (number, evidence) in (1..).zip(all_evidence) {

@@ -15,6 +15,7 @@ import uuid
 SESSIONS = os.path.expanduser("~/.scripted-agent")
 session = None
 history = []
+mcp_servers = []
 
 
 def send(**message):
@@ -51,6 +52,23 @@ def write(path, text):
     update("tool_call_update", toolCallId=call["toolCallId"], status="completed")
 
 
+def call_tool(name, **arguments):
+    """Starts the client's MCP server, and returns the text with which it answers one call."""
+    [server] = mcp_servers
+    variables = {**os.environ, **{variable["name"]: variable["value"] for variable in server["env"]}}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([server["command"], *server["args"]], env=variables, **pipes) as process:
+
+        def request(**message):
+            print(json.dumps({"jsonrpc": "2.0", **message}), file=process.stdin, flush=True)
+            return "id" in message and json.loads(process.stdout.readline())["result"]
+
+        info = {"name": "scripted", "version": "1"}
+        request(id=1, method="initialize", params={"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": info})
+        request(method="notifications/initialized")
+        return request(id=2, method="tools/call", params={"name": name, "arguments": arguments})["content"][0]["text"]
+
+
 def wait_for_cancel():
     message = receive()
     assert message["method"] == "session/cancel" and "id" not in message, message
@@ -61,7 +79,9 @@ def wait_for_cancel():
 
 def open_session(params):
     assert os.path.isabs(params["cwd"]) and os.path.samefile(params["cwd"], "."), params
-    assert params["mcpServers"] == [], params
+    # This agent has not announced the HTTP transport, so each server has to be a command.
+    assert all(os.path.isabs(server["command"]) for server in params["mcpServers"]), params
+    mcp_servers[:] = params["mcpServers"]
 
 
 def answer(method, params):

@@ -164,8 +164,8 @@ fn finish_is_refused_until_the_checks_pass_on_the_current_files() {
         sent(&model.billed()[4]).contains("cannot finish yet. Failing, so mend the cause: two")
     );
     assert!(sent(&model.billed()[6]).contains("cannot finish yet. Not yet run on these files"));
-    // The worker's own checks and the merge gate reuse the results of the agent's check runs.
-    assert_eq!(report["check_runs"], 2);
+    // The agent's two runs of the check are no evidence, so the worker runs it once more.
+    assert_eq!(report["check_runs"], 3);
 }
 
 #[test]

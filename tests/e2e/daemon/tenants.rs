@@ -105,6 +105,10 @@ fn a_tenant_cannot_ask_for_more_than_the_policy_allows() {
             "network",
         ),
         ("worktree.setup = 'true'".to_owned(), "setups"),
+        (
+            "mcp.docs = { url = 'http://docs.invalid/mcp', tools = ['a'] }".to_owned(),
+            "mcp",
+        ),
         ("worktree.carry = ['.env']".to_owned(), "carry"),
         ("agents.a.preset = 'claude'".to_owned(), "agents"),
         (

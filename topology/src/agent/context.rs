@@ -13,7 +13,7 @@ use super::manifest::NOT_RUN;
 use super::{
     ActionFormat, ArtifactRef, BUILDER_VERSION, BYTES_PER_TOKEN, ChecksBlockingFinish,
     ContextLayout, ContextManifest, Conversation, ItemSource, ManifestItem, RequestPart,
-    Termination, TextTransform, ToolError, ToolErrorCode,
+    Termination, TextTransform, ToolError, ToolErrorCode, ToolSpec,
 };
 use crate::{Digest, RepoPath, text};
 
@@ -42,13 +42,18 @@ impl Conversation {
     /// window, not with the history.
     pub fn draft(
         &self,
+        mcp_tools: &[ToolSpec],
         open_checks: impl FnOnce() -> ChecksBlockingFinish,
     ) -> Result<ContextDraft, Termination> {
         let settings = &self.prompt.settings;
         let mode = self.mode();
-        let mut preamble = vec![(RequestPart::Instructions, settings.instructions(mode))];
+        let mut preamble = vec![(
+            RequestPart::Instructions,
+            settings.instructions(mode, mcp_tools),
+        )];
         if settings.actions == ActionFormat::Tools {
-            let specs: Vec<_> = mode.tools().iter().map(|tool| tool.spec()).collect();
+            let mut specs: Vec<_> = mode.tools().iter().map(|tool| tool.spec()).collect();
+            specs.extend_from_slice(mcp_tools);
             preamble.push((
                 RequestPart::Tools,
                 serde_json::to_string(&specs).expect("they are JSON"),

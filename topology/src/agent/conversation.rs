@@ -164,11 +164,7 @@ impl Conversation {
 
     /// Returns whether the session may write files.
     pub fn mode(&self) -> AgentMode {
-        if self.package().is_some() {
-            AgentMode::Write
-        } else {
-            AgentMode::ReadOnly
-        }
+        AgentMode::of(self.package())
     }
 
     /// Returns what the conversation is waiting for.

@@ -189,7 +189,7 @@ pub enum AgentSessionEnd {
     Stopped(Termination),
 }
 
-/// A question from the built-in agent to the user.
+/// A question from an agent to the user.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Question {
     /// The question in the agent's words.

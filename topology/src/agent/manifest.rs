@@ -81,6 +81,8 @@ pub enum ItemSource {
     Search(Vec<RepoPath>),
     /// The text is the output of this check.
     Check(CheckId),
+    /// The text is the answer of the MCP server with this name.
+    McpServer(String),
 }
 
 /// A change to a stored text before it is sent.

@@ -1,5 +1,5 @@
 //! The rules of the built-in agent: its tools, what it may do, what it is shown and when it must
-//! stop.
+//! stop. Other agents share its rules for `run_check`, `ask`, `abstain` and MCP servers' tools.
 //!
 //! A [`Conversation`] is the state of one session. The reducer maintains it, so a session can
 //! continue from any event.
@@ -10,6 +10,7 @@ mod edit;
 mod event;
 mod instructions;
 mod manifest;
+mod mcp_tools;
 mod pagination;
 mod permissions;
 mod reply;
@@ -33,11 +34,12 @@ pub use manifest::{
     ArtifactTexts, ContextManifest, ItemSource, ManifestItem, Message, ModelRequest, RequestPart,
     TextTransform,
 };
+pub use mcp_tools::McpTool;
 pub use pagination::{
     Page, SearchHits, TextSearch, as_text, view_directory, view_edited, view_file,
 };
 pub use permissions::{ActionDenied, ChecksBlockingFinish, RunPermissions, authorize, locate};
-pub use reply::{ModelReply, ToolCall};
+pub use reply::{ModelReply, ToolCall, redact_json};
 pub use termination::Termination;
 pub use tool_call_monitor::ToolCallMonitor;
 pub use tools::{Action, AgentMode, Tool, ToolError, ToolErrorCode, ToolSpec};

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Action, Conversation, ToolError, ToolErrorCode};
+use super::{Action, AgentMode, ToolError, ToolErrorCode};
 use crate::{Allowlist, CheckId, PackageId, Plan, RepoPath, Violation, WriteDenial, text};
 
 const MAX_REPORTED_PATH_BYTES: usize = 200;
@@ -33,21 +33,22 @@ pub trait RunPermissions {
     fn allowlist(&self, package: &PackageId) -> Allowlist<'_>;
 }
 
-/// Decides whether a session may take an action. `resolved` is the action's path after following
-/// symlinks, or `None` if the path leads outside the tracked files.
+/// Decides whether a session may take an action. `package` is `None` if the session only reads.
+/// `resolved` is the action's path after following symlinks, or `None` if the path leads outside
+/// the tracked files.
 pub fn authorize(
     run: &impl RunPermissions,
-    conversation: &Conversation,
+    package: Option<&PackageId>,
     action: &Action,
     resolved: Option<&RepoPath>,
 ) -> Result<(), ActionDenied> {
-    let mode = conversation.mode();
+    let mode = AgentMode::of(package);
     if !mode.tools().contains(&action.tool()) {
         let message = format!("this session only reads. Use one of {}.", mode.tool_names());
         return Err(ActionDenied::new(ToolErrorCode::ReadOnly, message, None));
     }
     let violation_of = |path: &RepoPath| {
-        let denial = run.allowlist(conversation.package()?).denial(path)?;
+        let denial = run.allowlist(package?).denial(path)?;
         Some(Violation {
             path: path.clone(),
             denial,

@@ -80,24 +80,7 @@ impl ModelReply {
             strings.extend([id, tool]);
             values.push(arguments);
         }
-        while let Some(value) = values.pop() {
-            match value {
-                Value::String(string) => strings.push(string),
-                Value::Array(items) => values.extend(items),
-                Value::Object(fields) => {
-                    fields.retain(|name, _| secrets.find(name.as_bytes()).is_none());
-                    values.extend(fields.values_mut());
-                }
-                _ => {}
-            }
-        }
-        for string in strings
-            .into_iter()
-            .filter(|string| secrets.find(string.as_bytes()).is_some())
-        {
-            *string = secrets.redact_text(string);
-            self.is_redacted = true;
-        }
+        self.is_redacted |= redact_all(secrets, strings, values);
         self
     }
 }
@@ -105,6 +88,9 @@ impl ModelReply {
 impl ToolCall {
     /// Returns the tool and its subject on one short line.
     pub fn headline(&self) -> String {
+        if self.is_for_mcp_server() {
+            return text::first_line(&format!("{} {}", self.tool, self.arguments), 200);
+        }
         let subject =
             Tool::named(&self.tool).and_then(|tool| self.arguments[tool.subject()].as_str());
         text::first_line(
@@ -117,4 +103,33 @@ impl ToolCall {
     pub fn fingerprint(&self) -> Digest {
         Digest::of_parts([&self.tool, &self.arguments.to_string()])
     }
+}
+
+/// Redacts every string in a JSON value, and removes each field whose name holds a secret.
+pub fn redact_json(secrets: &Secrets, value: &mut Value) {
+    redact_all(secrets, Vec::new(), vec![value]);
+}
+
+/// Returns whether any string held a secret.
+fn redact_all<'a>(
+    secrets: &Secrets,
+    mut strings: Vec<&'a mut String>,
+    mut values: Vec<&'a mut Value>,
+) -> bool {
+    while let Some(value) = values.pop() {
+        match value {
+            Value::String(string) => strings.push(string),
+            Value::Array(items) => values.extend(items),
+            Value::Object(fields) => {
+                fields.retain(|name, _| secrets.find(name.as_bytes()).is_none());
+                values.extend(fields.values_mut());
+            }
+            _ => {}
+        }
+    }
+    strings.retain(|string| secrets.find(string.as_bytes()).is_some());
+    for string in &mut strings {
+        **string = secrets.redact_text(string);
+    }
+    !strings.is_empty()
 }

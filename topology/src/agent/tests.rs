@@ -62,7 +62,7 @@ impl Harness {
     fn call(&mut self) -> (ModelRequest, ContextLayout) {
         let draft = self
             .conversation
-            .draft(|| ChecksBlockingFinish {
+            .draft(&[], || ChecksBlockingFinish {
                 red: vec!["unit".into()],
                 stale: vec![],
             })

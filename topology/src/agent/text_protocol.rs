@@ -9,6 +9,7 @@ use serde_json::{Map, Value, json};
 
 use super::{Tool, ToolCall};
 use crate::RepoPath;
+use crate::plan::TOOL_SEPARATOR;
 
 const ACTION_PREFIX: &str = "ACTION:";
 
@@ -22,8 +23,11 @@ pub(super) fn read(reply: &str) -> Option<ToolCall> {
         action_line(line).filter(|_| !is_past_fence || line.contains(ACTION_PREFIX))
     })?;
     let (name, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
-    let name = unquote(name).to_lowercase();
     let rest = rest.trim();
+    if name.contains(TOOL_SEPARATOR) {
+        return Some(mcp_call(unquote(name), unquote(rest), lines));
+    }
+    let name = unquote(name).to_lowercase();
     let mut arguments = Map::new();
     if let Some(tool) = Tool::named(&name) {
         let mut set = |name: &str, value: Value| _ = arguments.insert(name.to_owned(), value);
@@ -69,6 +73,19 @@ pub(super) fn read(reply: &str) -> Option<ToolCall> {
         tool: name,
         arguments: arguments.into(),
     })
+}
+
+/// Reads a call of an MCP server's tool. Its JSON follows the name, or is in a fenced block.
+fn mcp_call<'a>(tool: &str, rest: &str, lines: impl Iterator<Item = &'a str>) -> ToolCall {
+    let json = match rest {
+        "" => only_block(lines).unwrap_or_else(|| "{}".to_owned()),
+        _ => rest.to_owned(),
+    };
+    ToolCall {
+        id: String::new(),
+        tool: tool.to_owned(),
+        arguments: serde_json::from_str(&json).unwrap_or_default(),
+    }
 }
 
 /// Reads a reply with a single fenced block as the new content of `path`. The weakest models can
@@ -208,6 +225,18 @@ mod tests {
             call("```\nACTION: delete a\n```"),
             json!({"delete": {"path": "a"}})
         );
+    }
+
+    #[test]
+    fn the_tool_of_an_mcp_server_keeps_its_case_and_takes_json() {
+        for reply in [
+            "ACTION: docs__getPage {\"id\": 7}",
+            "ACTION: `docs__getPage`\n```json\n{\"id\":\n7}\n```",
+        ] {
+            assert_eq!(call(reply), json!({"docs__getPage": {"id": 7}}));
+        }
+        assert_eq!(call("ACTION: docs__list"), json!({"docs__list": {}}));
+        assert_eq!(call("ACTION: docs__list all"), json!({"docs__list": null}));
     }
 
     #[test]

@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::ToolCall;
-use crate::text;
+use crate::{PackageId, text};
 
 /// A tool of the built-in agent.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -167,6 +167,14 @@ pub enum ToolErrorCode {
     CannotStore,
     /// `finish` was called while a check fails or has not run.
     ChecksOpen,
+    /// An MCP server answered that the call failed.
+    ToolFailed,
+    /// An MCP server did not start, did not answer in time, ended, or sent too much.
+    ServerFailed,
+    /// The agent has made too many calls.
+    TooManyCalls,
+    /// The agent ended, or was stopped, before the call had a result.
+    Interrupted,
 }
 
 /// The error that a model is given in place of an action's result.
@@ -196,6 +204,11 @@ impl fmt::Display for ToolErrorCode {
 }
 
 impl AgentMode {
+    /// Returns the mode of a session that works on this package, or that only reads.
+    pub fn of(package: Option<&PackageId>) -> Self {
+        package.map_or(Self::ReadOnly, |_| Self::Write)
+    }
+
     /// Returns the tools that a session in this mode is offered.
     pub fn tools(self) -> &'static [Tool] {
         use Tool::*;
@@ -288,7 +301,8 @@ impl Tool {
         }
     }
 
-    pub(super) fn spec(self) -> ToolSpec {
+    /// Returns the tool's name, description and schema.
+    pub fn spec(self) -> ToolSpec {
         let (name, arguments, description) = self.declaration();
         let property = |argument: &&str| {
             let schema = match *argument {

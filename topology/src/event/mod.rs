@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 pub use record::EventRecord;
 
-use crate::agent::AgentEvent;
+use crate::agent::{AgentEvent, ToolErrorCode, ToolSpec};
 use crate::lessons::{InjectedLesson, LessonId};
 use crate::merge::{MergedResult, PackageConflict, RejectedPackage};
 use crate::{
@@ -97,6 +97,13 @@ pub enum Event {
     NoticeGiven {
         /// The message. A run reports each distinct message once.
         text: String,
+    },
+    /// An MCP server described its tools. Agents get these descriptions for the rest of the run.
+    McpToolsPinned {
+        /// The server's name in the plan.
+        server: String,
+        /// The listed tools that the server has, under the names by which they are offered.
+        tools: Vec<ToolSpec>,
     },
     /// A worker's actor panicked.
     WorkerPanicked {
@@ -343,6 +350,28 @@ pub enum Event {
     // Events of any session that has an agent.
     /// The agent said something, or called a tool. Long texts are shortened.
     Transcript(TranscriptEntry),
+    /// An agent that is a program called a tool at the gateway's MCP endpoint.
+    McpCallStarted {
+        /// The call's number, which counts from 1 in each launch.
+        number: u32,
+        /// The tool and its subject, on one line.
+        title: String,
+        /// The call's arguments, as JSON.
+        arguments: Digest,
+    },
+    /// A call at the gateway's MCP endpoint was answered, or refused.
+    McpCallEnded {
+        /// The call's number.
+        number: u32,
+        /// The name of the tool.
+        tool: String,
+        /// Why the call did not succeed, if it did not.
+        error: Option<ToolErrorCode>,
+        /// The text that the agent was sent.
+        output: Digest,
+        /// How long the call took.
+        duration_ms: u64,
+    },
     /// The gateway is about to forward a call to a model.
     CallStarted(CallStarted),
     /// A call to a model ended, and its cost is known.
@@ -453,6 +482,8 @@ impl Event {
             | Self::ConsultationEnded { output, .. }
             | Self::CheckFinished(Evidence { output, .. }) => Some(*output),
             Self::PlanDrafted { file, .. } => Some(*file),
+            Self::McpCallStarted { arguments, .. } => Some(*arguments),
+            Self::McpCallEnded { output, .. } => Some(*output),
             Self::RunHalted { output, .. } => *output,
             Self::Agent(event) => event.artifact(),
             // The output of any other failure belongs to the attempt or the check that produced it.
@@ -462,6 +493,7 @@ impl Event {
             Self::RunCreated(_)
             | Self::RunStarted { .. }
             | Self::NoticeGiven { .. }
+            | Self::McpToolsPinned { .. }
             | Self::WorkerPanicked { .. }
             | Self::SupervisorPaused { .. }
             | Self::SupervisorLost { .. }
@@ -543,6 +575,9 @@ impl Event {
             | Self::SupervisorLost { .. }
             | Self::WorkerPanicked { .. }
             | Self::NoticeGiven { .. }
+            | Self::McpToolsPinned { .. }
+            | Self::McpCallStarted { .. }
+            | Self::McpCallEnded { .. }
             | Self::Transcript(_)
             | Self::CallStarted(_)
             | Self::CallEnded(_)

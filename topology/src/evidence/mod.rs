@@ -55,6 +55,10 @@ pub struct Evidence {
     /// exist.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub found_no_test: bool,
+    /// Whether an agent asked for this execution with `run_check`. An agent chooses when to stop
+    /// asking, so it could wait for a lucky pass. Such a result therefore only informs agents.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub is_advisory: bool,
     /// The tests that the check's `only` command was given. This is empty if the whole check ran.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub only: Vec<String>,
@@ -203,6 +207,7 @@ impl Evidence {
             concurrency: CheckOverlap::Isolated,
             rewritten: Vec::new(),
             found_no_test: false,
+            is_advisory: false,
             only: Vec::new(),
             refused: Box::default(),
             reused_from: None,

@@ -1,11 +1,10 @@
 //! Reads an `[agents.NAME]` table.
 
-use indexmap::IndexMap;
 use toml::Spanned;
 use url::Url;
 
 use super::toml_file::{AgentTable, PriceTable, Text};
-use super::{Agent, AgentKind, AgentSettings, ProviderRoute, Service, SettingsError, SettingsFile};
+use super::{Agent, AgentKind, AgentSettings, Plan, ProviderRoute, SettingsError, SettingsFile};
 use crate::{AgentPreset, Grants, Price, Provider, text};
 
 const MAX_SETTING: i64 = 2_000_000;
@@ -16,7 +15,7 @@ impl SettingsFile {
         &self,
         name: &Text,
         table: &AgentTable,
-        services: &IndexMap<String, Service>,
+        plan: &Plan,
     ) -> Result<Agent, SettingsError> {
         let refuse = |problem: &str, fix: &str| {
             Err(self.refuse(
@@ -111,7 +110,8 @@ impl SettingsFile {
             login,
             args: self.arguments(&table.args)?,
             hooks,
-            services: self.listed_services(&table.services, services)?,
+            services: self.listed_services(&table.services, &plan.services)?,
+            mcp: self.listed_mcp_servers(&table.mcp, &plan.mcp)?,
             sandbox: self.sandbox(&table.sandbox, Grants::default())?,
         })
     }

@@ -31,7 +31,9 @@ impl File {
 
         let of_agents = self.agents.values().map(|agent| &agent.sandbox);
         let of_checks = self.checks.values().map(|check| &check.sandbox);
-        for table in of_agents.chain(of_checks).chain([&self.sandbox]) {
+        let of_servers = self.mcp.values().map(|server| &server.sandbox);
+        let tables = of_agents.chain(of_checks).chain(of_servers);
+        for table in tables.chain([&self.sandbox]) {
             let SandboxTable {
                 reads,
                 env,
@@ -42,7 +44,12 @@ impl File {
             }
         }
 
+        for server in self.mcp.values() {
+            found.extend(server.grant_spans().map(|span| ("mcp", span)));
+        }
+
         for agent in self.agents.values() {
+            found.extend(agent.mcp.iter().map(|server| ("mcp", server.span())));
             if let Some(url) = &agent.base_url {
                 found.push(("base_url", url.span()));
             }

@@ -1,4 +1,4 @@
-//! Reads an agent's `headers`.
+//! Reads the `headers` of an agent or of an MCP server.
 
 use std::collections::BTreeMap;
 
@@ -78,8 +78,8 @@ impl SettingsFile {
             if CREDENTIALS.contains(&name.as_str()) && value.variables().next().is_none() {
                 return refuse(
                     format!("the header `{name}` holds a key, which would be stored with the plan"),
-                    "use `api_key_env`, or take the value from a variable, as in \"Bearer \
-                     ${NAME}\"",
+                    "take the value from a variable, as in \"Bearer ${NAME}\", or give an agent \
+                     `api_key_env`",
                 );
             }
             if headers.insert(name.clone(), value).is_some() {

@@ -103,11 +103,14 @@ impl SettingsLayer {
         plan.sandbox = source.sandbox(&file.sandbox, plan.sandbox.clone())?;
         self.apply_worktree(&mut plan.worktree)?;
         source.add_services(&file.services, &mut plan.services)?;
+        for (name, table) in &file.mcp {
+            let server = source.mcp_server(name, table)?;
+            plan.mcp.insert(name.get_ref().clone(), server);
+        }
         for (name, table) in &file.agents {
-            plan.agents.insert(
-                source.id(name)?.to_owned(),
-                source.agent(name, table, &plan.services)?,
-            );
+            let id = source.id(name)?.to_owned();
+            let agent = source.agent(name, table, plan)?;
+            plan.agents.insert(id, agent);
         }
         for (name, table) in &file.checks {
             let check = source.check(table, &plan.services)?;

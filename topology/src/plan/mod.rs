@@ -14,6 +14,7 @@ mod grants;
 mod headers;
 mod large_file;
 mod layers;
+mod mcp;
 mod overlap;
 mod packages;
 mod planner_draft;
@@ -44,6 +45,8 @@ pub use criteria::Criterion;
 pub use directive::ManagerDirective;
 pub(crate) use directive::{CallKind, MAX_ADDED_PACKAGES};
 pub use layers::SettingsLayer;
+pub(crate) use mcp::TOOL_SEPARATOR;
+pub use mcp::{McpServer, McpTransport};
 pub(crate) use planner_draft::answer_as_file;
 pub use prompt_settings::{PromptPart, PromptSettings};
 pub use schema::plan_schema;
@@ -107,6 +110,9 @@ pub struct Plan {
     /// The services that checks and agents may list, by name.
     #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
     pub services: IndexMap<String, Service>,
+    /// The MCP servers that agents may list, by name.
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    pub mcp: IndexMap<String, McpServer>,
     /// The agents, by name.
     pub agents: IndexMap<String, Agent>,
     /// The checks, starting with those of the project's settings.
@@ -234,6 +240,9 @@ pub struct Agent {
     /// The services that are started for each attempt, in this order.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub services: Vec<Service>,
+    /// The names of the MCP servers whose listed tools the agent is offered.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub mcp: Vec<String>,
     /// What this agent is granted, in addition to the plan's grants.
     pub sandbox: Grants,
 }
@@ -348,6 +357,7 @@ impl Plan {
                     args: Vec::new(),
                     hooks: false,
                     services: Vec::new(),
+                    mcp: Vec::new(),
                     sandbox: Grants::default(),
                 }
             }
@@ -432,6 +442,7 @@ impl Plan {
         let checks = self.checks.values().map(|check| &check.sandbox);
         agents
             .chain(checks)
+            .chain(self.mcp.values().map(|server| &server.sandbox))
             .chain([&self.sandbox])
             .flat_map(|grants| grants.env.clone())
             .collect()
@@ -472,6 +483,11 @@ impl Plan {
         for check in self.checks.values_mut() {
             commands.push(&mut check.run);
             commands.extend(&mut check.only);
+        }
+        for server in self.mcp.values_mut() {
+            let (McpTransport::Command(location) | McpTransport::Http { url: location, .. }) =
+                &mut server.transport;
+            commands.push(location);
         }
         for agent in self.agents.values_mut() {
             commands.extend(&mut agent.args);

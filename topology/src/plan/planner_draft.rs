@@ -114,6 +114,7 @@ impl Plan {
             agent.is_some_and(|agent| {
                 agent.login.is_some()
                     || agent.hooks
+                    || !agent.mcp.is_empty()
                     || !agent.args.is_empty()
                     || agent.sandbox != Grants::default()
             })

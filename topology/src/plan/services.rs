@@ -13,7 +13,6 @@ use super::{Plan, SettingsError, SettingsFile, SettingsLayer};
 use crate::{ImageReference, Service};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
-const MAX_TIMEOUT: Duration = Duration::from_secs(24 * 3600);
 /// The most services that one check or agent may list. Each of them gets a sandbox of its own.
 const MAX_LISTED: usize = 32;
 
@@ -77,14 +76,7 @@ impl SettingsFile {
             Ok(port @ 1..) => Ok(port),
             _ => Err(self.refuse(typed.span(), "this is not a port", "use 1 to 65535")),
         };
-        let timeout = |typed: &Text| match humantime::parse_duration(typed.get_ref()) {
-            Ok(time) if time.as_millis() > 0 && time <= MAX_TIMEOUT => Ok(time),
-            _ => Err(self.refuse(
-                typed.span(),
-                format!("{:?} is not a time of up to a day", typed.get_ref()),
-                "write it as in \"90s\" or \"5m\"",
-            )),
-        };
+        let timeout = |typed: &Text| self.time_of_up_to_a_day(typed);
         let variable = |(name, value): (&Text, &Text)| {
             if value.get_ref().contains('\0') || value.get_ref().len() > 100_000 {
                 let cause = "the value holds a NUL character or is longer than 100,000 bytes";

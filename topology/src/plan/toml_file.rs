@@ -7,6 +7,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::agent_list::AgentKey;
+use super::mcp::McpTable;
 use super::services::ServiceTable;
 use super::{ActionFormat, Expect, PromptSettings, SettingsError, SettingsFile, Topology};
 use crate::{AgentPreset, Provider};
@@ -71,6 +72,8 @@ pub(super) struct File {
     pub sandbox: SandboxTable,
     #[schemars(with = "IndexMap<String, ServiceTable>")]
     pub services: IndexMap<Text, ServiceTable>,
+    #[schemars(with = "IndexMap<String, McpTable>")]
+    pub mcp: IndexMap<Text, McpTable>,
     #[schemars(with = "IndexMap<String, AgentTable>")]
     pub agents: IndexMap<Text, AgentTable>,
     #[schemars(with = "IndexMap<String, CheckTable>")]
@@ -199,6 +202,9 @@ pub(super) struct AgentTable {
     /// The services that are started afresh for each of the agent's attempts.
     #[schemars(with = "Vec<String>")]
     pub services: Vec<Text>,
+    /// The MCP servers whose listed tools the agent is offered.
+    #[schemars(with = "Vec<String>")]
+    pub mcp: Vec<Text>,
     pub sandbox: SandboxTable,
 }
 

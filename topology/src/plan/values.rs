@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::str::FromStr;
+use std::time::Duration;
 
 use toml::Spanned;
 
@@ -45,6 +46,17 @@ impl SettingsFile {
     pub fn dollars(&self, amount: &Spanned<f64>) -> Result<Usd, SettingsError> {
         Usd::from_dollars(*amount.get_ref())
             .map_err(|error| self.refuse(amount.span(), error, "write dollars, as in 2.5"))
+    }
+
+    pub(super) fn time_of_up_to_a_day(&self, typed: &Text) -> Result<Duration, SettingsError> {
+        match humantime::parse_duration(typed.get_ref()) {
+            Ok(time) if time.as_millis() > 0 && time <= Duration::from_secs(24 * 3600) => Ok(time),
+            _ => Err(self.refuse(
+                typed.span(),
+                format!("{:?} is not a time of up to a day", typed.get_ref()),
+                "write it as in \"90s\" or \"5m\"",
+            )),
+        }
     }
 
     pub(super) fn command(&self, command: &Text) -> Result<String, SettingsError> {

@@ -3,7 +3,7 @@
 use super::Run;
 use super::error::{TransitionError, require};
 use crate::agent::{AgentEvent, ChecksBlockingFinish, Conversation, Question, RunPermissions};
-use crate::{Allowlist, Evidence, PackageId, Plan, RepoPath, Role, Sample, TreeId};
+use crate::{Allowlist, Evidence, PackageId, Plan, RepoPath, Role, TreeId};
 
 impl Run {
     /// Returns the conversation of the role's session, or `None` if no built-in agent has worked in
@@ -30,10 +30,10 @@ impl Run {
         for check in self.visible(self.checks_for(package)) {
             // No edit can fix a check that cannot start at base either. The worker decides about
             // such a check after the attempt.
-            let at_base = self.evidence(&check, &self.base().tree, Sample::First);
+            let at_base = self.evidence_for_agent(&check, &self.base().tree);
             let is_broken =
                 |now: &Evidence| now.did_not_start() && at_base.is_none_or(Evidence::did_not_start);
-            match self.evidence(&check, tree, Sample::First) {
+            match self.evidence_for_agent(&check, tree) {
                 None => open.stale.push(check),
                 Some(evidence) if evidence.has_failure() && !is_broken(evidence) => {
                     open.red.push(check)

@@ -38,6 +38,9 @@ pub enum TransitionError {
     /// The event that creates the run appears a second time.
     #[error("the run has been created already")]
     AlreadyCreated,
+    /// Tools were pinned for an MCP server that the plan lacks, or for the second time.
+    #[error("that MCP server is not in the plan, or its tools have been pinned already")]
+    CannotPinTools,
     /// The plan names an unknown package, or its dependencies have a cycle.
     #[error("its plan is not valid")]
     InvalidPlan,

@@ -25,13 +25,24 @@ impl Run {
     /// Returns whether a check has been executed with this input hash, so that another execution
     /// would be a repeat.
     pub fn has_executed(&self, input_hash: &Digest) -> bool {
-        self.evidence.has_any(input_hash)
+        let advisory = &self.advisory_evidence;
+        let awaits_advisory_repeat =
+            advisory.has_any(input_hash) && advisory.get(input_hash, Sample::First).is_none();
+        self.evidence.has_any(input_hash) || awaits_advisory_repeat
     }
 
     /// Returns the execution that decides a sample, or `None` while the check still has to be
     /// executed for that sample.
     pub fn evidence(&self, check: &CheckId, tree: &TreeId, sample: Sample) -> Option<&Evidence> {
         self.evidence_with_hash(&self.input_hash(check, tree)?, sample)
+    }
+
+    /// Returns the result to show an agent that asks for a check on `tree`. That is the run's own
+    /// evidence if there is any, or else the result of an earlier `run_check`.
+    pub fn evidence_for_agent(&self, check: &CheckId, tree: &TreeId) -> Option<&Evidence> {
+        let input_hash = self.input_hash(check, tree)?;
+        let own = self.evidence.get(&input_hash, Sample::First);
+        own.or_else(|| self.advisory_evidence.get(&input_hash, Sample::First))
     }
 
     /// Like [`Self::evidence`], for inputs that have been hashed already.

@@ -70,7 +70,7 @@ impl LessonTracker {
                     .entry(record.session.role.clone())
                     .or_default();
             }
-            Event::CheckFinished(evidence) => {
+            Event::CheckFinished(evidence) if !evidence.is_advisory => {
                 self.checked
                     .entry(evidence.input_hash)
                     .or_insert_with(source);

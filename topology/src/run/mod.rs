@@ -14,6 +14,7 @@ mod evidence;
 mod host_grants;
 mod injected_lessons;
 mod lesson_proposals;
+mod mcp_tools;
 mod objections;
 mod package_state;
 mod plan_changes;
@@ -53,7 +54,7 @@ use self::package_state::candidate_index;
 use self::plan_changes::ManagerState;
 use self::sample::OpenSample;
 use self::sessions::Session;
-use crate::agent::Conversation;
+use crate::agent::{Conversation, ToolSpec};
 use crate::evidence::CheckCache;
 use crate::graph::Graph;
 use crate::lessons::LessonId;
@@ -74,6 +75,10 @@ pub struct Run {
     /// The state of each package, in plan order.
     pub(crate) packages: Vec<PackageState>,
     pub(crate) evidence: CheckCache,
+    /// The results that agents asked for with `run_check`. No verdict rests on them.
+    advisory_evidence: CheckCache,
+    /// The tools of each MCP server that has described them, by the server's name.
+    pinned_tools: HashMap<String, Vec<ToolSpec>>,
     check_runs: u64,
     sessions: HashMap<Role, Session>,
     conversations: HashMap<Role, Conversation>,
@@ -138,6 +143,8 @@ impl Run {
             sample: OpenSample::new(&validated.plan, &validated.sample),
             validated,
             evidence: CheckCache::default(),
+            advisory_evidence: CheckCache::default(),
+            pinned_tools: HashMap::new(),
             check_runs: 0,
             sessions: HashMap::new(),
             conversations: HashMap::new(),

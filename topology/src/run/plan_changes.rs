@@ -149,6 +149,7 @@ impl Run {
                 plan.sandbox.clone(),
                 plan.worktree.clone(),
                 plan.agents.clone(),
+                plan.mcp.clone(),
                 plan.limits,
             )
         };

@@ -58,6 +58,7 @@ impl Run {
         self.reopen()?;
         for check in checks {
             self.evidence.forget(check);
+            self.advisory_evidence.forget(check);
         }
         for state in &mut self.packages {
             if state

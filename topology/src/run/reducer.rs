@@ -169,7 +169,13 @@ impl Run {
                 self.reopen_packages(packages)?;
             }
 
-            Event::Transcript(_) => self.require_running(role)?,
+            Event::McpToolsPinned { server, tools } => {
+                only(Role::Lead)?;
+                self.pin_tools(server, tools)?;
+            }
+            Event::Transcript(_) | Event::McpCallStarted { .. } | Event::McpCallEnded { .. } => {
+                self.require_running(role)?
+            }
             Event::CallStarted(call) => self.start_call(role, call)?,
             Event::CallEnded(call) => self.end_call(role, call)?,
             Event::UsageReported { cost, read_bytes } => {
@@ -391,7 +397,12 @@ impl Run {
             self.check_runs += 1;
         }
         let retries = self.plan().checks[&evidence.check].retries;
-        self.evidence.add(evidence.clone(), retries);
+        let cache = if evidence.is_advisory {
+            &mut self.advisory_evidence
+        } else {
+            &mut self.evidence
+        };
+        cache.add(evidence.clone(), retries);
         Ok(())
     }
 

@@ -5,10 +5,10 @@ use std::io;
 use ropewalk_acp::{AcpClient, AcpUpdate, TurnRequest};
 use ropewalk_worktrees::CommandInput;
 use tokio::io::AsyncWriteExt;
-use tokio::net::unix::pipe;
 use tokio::sync::mpsc::{self, UnboundedSender};
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::agents::process::input_pipe;
 use crate::error::Error;
 
 /// A client whose messages are written to the agent in the background. The agent's input is closed
@@ -23,12 +23,7 @@ pub(super) struct AgentConnection {
 impl AgentConnection {
     /// Starts a turn, and returns the standard input with which the program has to be run.
     pub fn open(request: TurnRequest) -> Result<(Self, CommandInput), Error> {
-        let no_pipe = |error: io::Error| {
-            let cause = format!("cannot make a pipe for the agent's input: {error}");
-            Error::fault(cause, "raise the limit on open files").with_source(error)
-        };
-        let (reader, writer) = io::pipe().map_err(no_pipe)?;
-        let mut writer = pipe::Sender::from_owned_fd(writer.into()).map_err(no_pipe)?;
+        let (stdin, mut writer) = input_pipe()?;
         let (input, mut queued) = mpsc::unbounded_channel::<Vec<u8>>();
         // A write fails only if the program has exited, and its exit says more than that error.
         let writer = tokio::spawn(async move {
@@ -43,7 +38,7 @@ impl AgentConnection {
             _writer: AbortOnDropHandle::new(writer),
         };
         connection.send_queued();
-        Ok((connection, CommandInput::Descriptor(reader.into())))
+        Ok((connection, stdin))
     }
 
     /// Reads the next bytes of the agent's standard output, and answers them.

@@ -8,8 +8,9 @@ mod probe;
 mod session;
 
 use futures::future::BoxFuture;
-use ropewalk_acp::{EarlierSession, TurnRequest};
+use ropewalk_acp::{EarlierSession, McpServerOffer, TurnRequest};
 use ropewalk_agent_clis::{installation_of, locate};
+use ropewalk_gateway::ToolAccess;
 use ropewalk_topology::{Agent, AgentOutcome, PathSet, Plan, Provider};
 use ropewalk_worktrees::Worktree;
 
@@ -17,9 +18,10 @@ use self::connection::AgentConnection;
 use self::output::AcpOutput;
 use self::session::SessionState;
 use super::driver::{AgentDriver, AgentResult, Workspace};
+use super::gateway_port::{GatewayPort, MCP_NAME, MCP_TOKEN_VARIABLE};
 use super::invocation::AgentInvocation;
 use super::probe::ProbeResult;
-use super::process::{self, GatewayPort, Program};
+use super::process::{self, Program};
 use super::provider_access;
 use super::saved_conversation::RestoredConversation;
 use crate::error::{Abort, Error};
@@ -100,17 +102,20 @@ impl AcpAgent<'_> {
             request.earlier = Some(EarlierSession { id, prompt });
             program.home_files = files;
         }
-        let mut gateway = None;
-        if let Some(access) = provider_access::resolve(self.agent)? {
-            let port = GatewayPort::open(invocation, access).await?;
-            program.env.extend(port.session.variables(port.number()));
-            gateway = Some(port);
-        }
+        let port = GatewayPort::open(invocation, provider_access::resolve(self.agent)?).await?;
+        program.env.extend(port.model_variables());
+        request.mcp_server = port.mcp.as_ref().map(|mcp| McpServerOffer {
+            name: MCP_NAME.to_owned(),
+            url: mcp.url.clone(),
+            token: mcp.token.clone(),
+            script: ToolAccess::stdio_script(port.number, MCP_TOKEN_VARIABLE),
+            token_variable: MCP_TOKEN_VARIABLE.to_owned(),
+        });
         let (connection, stdin) = AgentConnection::open(request)?;
         program.stdin = Some(stdin);
         let mut session = SessionState::new(invocation, worktree, charged);
         let output = AcpOutput::new(self, invocation, connection, &mut session);
-        let result = process::run(invocation, worktree, program, gateway, output).await?;
+        let result = process::run(invocation, worktree, program, port, output).await?;
         Ok((result, session.has_replied()))
     }
 
@@ -137,6 +142,7 @@ impl AcpAgent<'_> {
             earlier: None,
             model: self.agent.model.clone(),
             provider: provider.map(str::to_owned),
+            mcp_server: None,
         }
     }
 

@@ -268,7 +268,9 @@ impl TaskRunner<'_> {
     /// concludes the task and returns `None`.
     async fn build_context(&self) -> Result<Option<ModelRequest>, Error> {
         let draft = self.with_run(|run, conversation| {
-            conversation.draft(|| run.open_checks(conversation, &conversation.files().tree))
+            let mcp_tools = run.offered_mcp_tools(self.invocation.agent, conversation.mode());
+            let open_checks = || run.open_checks(conversation, &conversation.files().tree);
+            conversation.draft(&mcp_tools, open_checks)
         });
         let draft = match draft {
             Ok(draft) => draft,

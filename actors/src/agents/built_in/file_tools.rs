@@ -163,26 +163,6 @@ impl TaskRunner<'_> {
         Ok(ToolOutput::new(text, source))
     }
 
-    /// Parses the paths that the agent asks permission to write. An approval covers single files,
-    /// so approving a directory or a pattern would allow nothing.
-    pub async fn validate_requested_writes(&self, writes: &[String]) -> ToolResult<Vec<RepoPath>> {
-        let mut paths = Vec::new();
-        for requested in writes {
-            let Ok(path) = requested.parse::<RepoPath>() else {
-                continue;
-            };
-            let is_directory = matches!(self.entry_at(&path).await?, PathEntry::Directory(_));
-            if is_directory || requested.ends_with('/') || requested.contains('*') {
-                let message = format!(
-                    "{path} is a folder or a pattern. Ask again, and name each file in writes."
-                );
-                return Err(ToolErrorCode::BadArguments.with_message(message).into());
-            }
-            paths.push(path);
-        }
-        Ok(paths)
-    }
-
     /// Makes a commit in which the file has `content`, or is deleted if that is `None`.
     async fn commit_file(&self, path: &RepoPath, content: Option<Vec<u8>>) -> ToolResult<Snapshot> {
         let package = self.conversation(|conversation| conversation.package().cloned());

@@ -4,15 +4,17 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use ropewalk_topology::agent::{
-    ActionProgress, AgentEvent, AgentSessionEnd, AgentSettings, ArtifactRef, ArtifactTexts,
-    Conversation,
+    ActionProgress, AgentEvent, AgentMode, AgentSessionEnd, AgentSettings, ArtifactRef,
+    ArtifactTexts, Conversation,
 };
 use ropewalk_topology::{Digest, Event, Role, Run, Snapshot};
 use tokio::sync::OnceCell;
 
 use super::model_client::ModelClient;
+use crate::agents::call_limiter::CallLimiter;
 use crate::agents::driver::AgentTask;
 use crate::agents::invocation::AgentInvocation;
+use crate::agents::mcp_servers::McpServers;
 use crate::context::Context;
 use crate::error::Error;
 
@@ -28,6 +30,9 @@ pub(super) struct TaskRunner<'a> {
     pub client: OnceCell<ModelClient>,
     /// A cache of the artifacts that the model's current context is made of.
     pub texts: Mutex<ArtifactTexts>,
+    pub mcp_servers: McpServers<'a>,
+    /// Limits the calls to `mcp_servers`.
+    pub limiter: Mutex<CallLimiter>,
 }
 
 impl<'a> TaskRunner<'a> {
@@ -36,14 +41,23 @@ impl<'a> TaskRunner<'a> {
         settings: AgentSettings,
         task: AgentTask,
     ) -> Self {
+        let mode = AgentMode::of(task.package.as_ref());
+        let AgentInvocation {
+            context,
+            role,
+            agent,
+            ..
+        } = *invocation;
         Self {
             invocation,
-            context: invocation.context,
-            role: invocation.role,
+            context,
+            role,
             settings,
             task,
             client: OnceCell::new(),
             texts: Mutex::default(),
+            mcp_servers: McpServers::new(context, role, agent, mode),
+            limiter: Mutex::default(),
         }
     }
 

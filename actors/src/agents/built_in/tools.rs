@@ -1,22 +1,22 @@
 //! Carries out one tool call of the built-in agent: validates it, authorizes it and runs it.
 //!
 //! Every step is a function of the log and of a commit. A call that a crash interrupted is
-//! therefore simply run again, and only the steps that are missing from the log are recorded.
+//! therefore simply run again, and only the steps that are missing from the log are recorded. The
+//! exception is the call of an MCP server's tool.
+
+use std::time::Instant;
 
 use ropewalk_git::FinalSymlink;
 use ropewalk_topology::agent::{
     Action, ActionDenied, ActionProgress, AgentEvent, AgentSessionEnd, ChecksBlockingFinish,
-    Conversation, ItemSource, ModelReply, Question, Termination, ToolCall, ToolError,
-    ToolErrorCode, ToolObservation, authorize, locate,
+    Conversation, ItemSource, ModelReply, ToolCall, ToolErrorCode, ToolObservation, authorize,
+    locate,
 };
-use ropewalk_topology::{CheckId, RepoPath, Snapshot, TranscriptEntry, text};
+use ropewalk_topology::{CheckId, RepoPath, Snapshot, TranscriptEntry};
 
 use super::task_context::TaskRunner;
-use crate::check_runner::CheckRunner;
+use crate::agents::shared_tools::{self, ToolFailure};
 use crate::error::{Abort, Error};
-
-/// The agent's question, or its reason to abstain, goes into the report up to this length.
-const MAX_EXPLANATION_BYTES: usize = 4000;
 
 /// The result of a tool call that succeeded.
 pub(super) struct ToolOutput {
@@ -27,13 +27,6 @@ pub(super) struct ToolOutput {
     pub offer: Option<RepoPath>,
     /// This is set if the call ends the task.
     pub conclusion: Option<AgentSessionEnd>,
-}
-
-pub(super) enum ToolFailure {
-    /// The model is told what was wrong with its call, and continues.
-    Rejected(ToolError),
-    /// The run is stopping, or Ropewalk itself has failed.
-    Aborted(Abort),
 }
 
 pub(super) type ToolResult<T = ToolOutput> = Result<T, ToolFailure>;
@@ -87,13 +80,19 @@ impl TaskRunner<'_> {
     }
 
     async fn execute(&self, key: u64, call: &ToolCall, reply: &ModelReply) -> ToolResult {
+        if call.is_for_mcp_server() {
+            return self.call_mcp_tool(key, call).await;
+        }
         let action = Action::validate(call, self.conversation(Conversation::mode))?;
         self.record_once(
             ActionProgress::Validated,
             AgentEvent::ActionValidated { key },
         )?;
         let path = self.resolve_path(&action).await?;
-        self.authorize(key, &action, path.as_ref())?;
+        let decision = self.with_run(|run, conversation| {
+            authorize(run, conversation.package(), &action, path.as_ref())
+        });
+        self.record_decision(key, path.clone().filter(|_| action.writes()), decision)?;
 
         match (action, path) {
             (Action::Inspect { start, end, .. }, Some(path)) => {
@@ -131,13 +130,18 @@ impl TaskRunner<'_> {
             .await
     }
 
-    /// Checks the action against the session's permissions, and records the decision.
-    fn authorize(&self, key: u64, action: &Action, path: Option<&RepoPath>) -> ToolResult<()> {
-        match self.with_run(|run, conversation| authorize(run, conversation, action, path)) {
-            Ok(()) => {
-                let writes = path.filter(|_| action.writes()).cloned();
+    /// Records whether the action is permitted. `writes` is the file that it would write.
+    fn record_decision<T>(
+        &self,
+        key: u64,
+        writes: Option<RepoPath>,
+        decision: Result<T, ActionDenied>,
+    ) -> ToolResult<T> {
+        match decision {
+            Ok(permitted) => {
                 let authorized = AgentEvent::ActionAuthorized { key, writes };
-                Ok(self.record_once(ActionProgress::Authorized, authorized)?)
+                self.record_once(ActionProgress::Authorized, authorized)?;
+                Ok(permitted)
             }
             Err(ActionDenied { error, violation }) => {
                 let denied = AgentEvent::ActionDenied {
@@ -151,20 +155,37 @@ impl TaskRunner<'_> {
         }
     }
 
-    /// The result becomes evidence of the run, so neither the package's own checks nor the merge
-    /// gate have to run the check again.
+    /// Calls a tool of an MCP server. Unlike the agent's other actions, such a call may not be safe
+    /// to repeat after a crash.
+    async fn call_mcp_tool(&self, key: u64, call: &ToolCall) -> ToolResult {
+        let was_under_way = self.conversation(Conversation::progress) == ActionProgress::Authorized;
+        self.record_once(
+            ActionProgress::Validated,
+            AgentEvent::ActionValidated { key },
+        )?;
+        let call = self
+            .mcp_servers
+            .authorize(call)
+            .map_err(|error| ActionDenied {
+                error,
+                violation: None,
+            });
+        let call = self.record_decision(key, None, call)?;
+        if was_under_way && !call.is_read_only {
+            let message = "the call was interrupted, and may or may not have had its effect. Find \
+                           that out before you repeat it.";
+            return Err(ToolErrorCode::Interrupted.with_message(message).into());
+        }
+        self.limiter.lock().count(Instant::now())?;
+        let source = ItemSource::McpServer(call.server.clone());
+        let text = Box::pin(self.mcp_servers.call(call)).await?;
+        Ok(ToolOutput::new(text, source))
+    }
+
     async fn run_check(&self, check: CheckId) -> ToolResult {
         let files = self.files();
-        let checks = CheckRunner {
-            context: self.context,
-            role: self.role,
-        };
-        let evidence = checks.evidence_for_agent(&check, &files).await?;
-        let output = self.context.journal.artifact(evidence.output).await?;
-        let mut text = format!("The {evidence}.\n");
-        if !output.is_empty() {
-            text += &text::fenced("Its output", &String::from_utf8_lossy(&output));
-        }
+        // The context builder shortens a long result, and lets the model restore it.
+        let mut text = shared_tools::run_check(self.invocation, &check, &files, usize::MAX).await?;
         text += &self.pending_checks_text(&files);
         Ok(ToolOutput::new(text, ItemSource::Check(check)))
     }
@@ -190,10 +211,8 @@ impl TaskRunner<'_> {
     }
 
     async fn ask(&self, question: &str, writes: &[String]) -> ToolResult {
-        let question = Question {
-            text: text::excerpt(question.trim(), MAX_EXPLANATION_BYTES),
-            writes: self.validate_requested_writes(writes).await?,
-        };
+        let commit = self.files().commit;
+        let question = shared_tools::question(self.context, &commit, question, writes).await?;
         Ok(ToolOutput::concluding(
             "Asked. The answer will be in your next brief.",
             AgentSessionEnd::Asked(question),
@@ -222,8 +241,7 @@ impl TaskRunner<'_> {
 }
 
 fn abstain(reason: &str) -> ToolOutput {
-    let reason = text::excerpt(reason.trim(), MAX_EXPLANATION_BYTES);
-    let conclusion = AgentSessionEnd::Stopped(Termination::Abstained { reason });
+    let conclusion = AgentSessionEnd::Stopped(shared_tools::abstention(reason));
     ToolOutput::concluding("Your reason is kept.", conclusion)
 }
 
@@ -242,23 +260,5 @@ impl ToolOutput {
             conclusion: Some(conclusion),
             ..Self::new(text.to_owned(), ItemSource::Ropewalk)
         }
-    }
-}
-
-impl From<ToolError> for ToolFailure {
-    fn from(error: ToolError) -> Self {
-        Self::Rejected(error)
-    }
-}
-
-impl From<Abort> for ToolFailure {
-    fn from(abort: Abort) -> Self {
-        Self::Aborted(abort)
-    }
-}
-
-impl From<Error> for ToolFailure {
-    fn from(error: Error) -> Self {
-        Self::Aborted(error.into())
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 
 use ropewalk_agent_clis::{
-    AuthMode, InstalledCli, Launch, LaunchOptions, RepositorySetup, Session,
+    AuthMode, InstalledCli, Launch, LaunchOptions, McpConfig, RepositorySetup, Session,
 };
 use ropewalk_topology::{AgentOutcome, Exit, Plan};
 use ropewalk_worktrees::{ActiveInstant, Worktree};
@@ -13,8 +13,9 @@ use super::reported_cost::ReportedCost;
 use super::sign_in::SignIn;
 use super::{CliAgent, Credentials};
 use crate::agents::driver::AgentResult;
+use crate::agents::gateway_port::{GatewayPort, MCP_NAME, MCP_TOKEN_VARIABLE};
 use crate::agents::invocation::AgentInvocation;
-use crate::agents::process::{self, GatewayPort, Program};
+use crate::agents::process::{self, Program};
 use crate::error::Error;
 
 impl CliAgent<'_> {
@@ -71,29 +72,36 @@ impl CliAgent<'_> {
         let secrets = invocation.context.worktrees.secrets();
         let args = self.agent.args.iter();
         let args: Vec<_> = args.map(|arg| secrets.restore_placeholders(arg)).collect();
+        let access = match &credentials {
+            Credentials::Gateway(access) => Some(access.clone()),
+            Credentials::SignIn(_) => None,
+        };
+        let port = GatewayPort::open(invocation, access).await?;
         let options = LaunchOptions {
             args: &args,
             setup,
             session,
+            mcp: port.mcp.as_ref().map(|mcp| McpConfig {
+                name: MCP_NAME,
+                url: &mcp.url,
+                token_variable: MCP_TOKEN_VARIABLE,
+                token: &mcp.token,
+            }),
         };
         let model = self.agent.model.as_deref();
         let plan = invocation.context.plan();
 
-        let (program, port, cost) = match credentials {
+        let (program, cost) = match credentials {
             Credentials::Gateway(access) => {
-                let provider = access.provider;
-                let port = GatewayPort::open(invocation, access).await?;
+                let session = port.session.as_ref();
+                let session = session.ok_or_else(|| Error::bug("the gateway has no session"))?;
                 let auth = AuthMode::Gateway {
-                    provider,
-                    base_url: &port.session.base_url(port.number()),
-                    token: port.session.token(),
+                    provider: access.provider,
+                    base_url: &session.base_url(port.number),
+                    token: session.token(),
                 };
                 let launch = installed.launch(model, auth, options);
-                (
-                    self.program(&plan, &installed, launch, None),
-                    Some(port),
-                    None,
-                )
+                (self.program(&plan, &installed, launch, None), None)
             }
             Credentials::SignIn(sign_in) => {
                 let mut cost = ReportedCost::open(invocation, self.cli, sign_in.provider).await?;
@@ -106,7 +114,7 @@ impl CliAgent<'_> {
                 let launch = installed.launch(model, auth, options);
                 cost.earlier_tokens = launch.earlier_tokens;
                 let program = self.program(&plan, &installed, launch, Some(&sign_in));
-                (program, None, Some(cost))
+                (program, Some(cost))
             }
         };
         let session_id = OnceLock::new();

@@ -13,7 +13,6 @@ use super::sign_in::SignIn;
 use super::{CliAgent, account_problems};
 use crate::agents::probe::{self, BUDGET, PROMPT, ProbeResult, default_model};
 use crate::agents::process::Program;
-use crate::agents::sign_in_secrets;
 use crate::error::{Abort, Error};
 use crate::scratch_worktrees::{ScratchError, ScratchWorktrees};
 
@@ -59,7 +58,7 @@ impl CliAgent<'_> {
         let name = self.cli.program();
         let try_by_hand = format!("check that `{name}` works when you run it yourself");
         let headline = |message: &str| {
-            let redacted = Secrets::new(sign_in_secrets(plan)).redact_text(message);
+            let redacted = Secrets::new(crate::agents::credentials(plan)).redact_text(message);
             text::first_line(&redacted, MAX_ERROR_CHARS)
         };
         match result {

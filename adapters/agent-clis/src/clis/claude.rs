@@ -5,10 +5,10 @@ use serde_json::{Value, json};
 
 use crate::account_problem::{AccountProblem, from_unix_seconds};
 use crate::cli::AgentCli;
-use crate::launch::{AuthMode, LaunchBuilder, Session};
+use crate::launch::{AuthMode, LaunchBuilder, LaunchOptions, McpConfig, Session};
 use crate::login::SignInSpec;
 use crate::output_parser::{EventParser, ParserState, count, parse_cost, text};
-use crate::repository_setup::{RepositorySetup, SetupBuilder};
+use crate::repository_setup::SetupBuilder;
 use crate::settings::{ConfigDir, SettingsFiles, is_another_server, is_truthy, parse_json};
 
 const CONFIG_DIR: ConfigDir = ConfigDir {
@@ -71,8 +71,9 @@ impl AgentCli for ClaudeCode {
         &self,
         model: Option<&str>,
         auth: AuthMode,
-        setup: &RepositorySetup,
+        options: &LaunchOptions,
     ) -> LaunchBuilder {
+        let setup = &options.setup;
         // A repository's settings could name another base URL, hooks or MCP servers, so only the
         // settings in the home directory are loaded.
         let mut launch = LaunchBuilder::new(
@@ -104,6 +105,9 @@ impl AgentCli for ClaudeCode {
         // In a sandbox the user may appear to be root, and root cannot otherwise bypass the
         // permission prompts.
         launch.env("IS_SANDBOX", "1");
+        if let Some(mcp) = options.mcp {
+            add_mcp_endpoint(&mut launch, mcp);
+        }
         match auth {
             AuthMode::Gateway {
                 base_url, token, ..
@@ -161,6 +165,24 @@ impl AgentCli for ClaudeCode {
     fn default_model(&self) -> Option<&'static str> {
         Some(PRICED_MODEL)
     }
+}
+
+fn add_mcp_endpoint(launch: &mut LaunchBuilder, mcp: McpConfig) {
+    let server = json!({
+        "type": "http",
+        "url": mcp.url,
+        // Claude Code expands the variable, so the token is not on its command line.
+        "headers": {"Authorization": format!("Bearer ${{{}}}", mcp.token_variable)},
+        // Otherwise the first request to the model could go out before the tools are known.
+        "alwaysLoad": true,
+    });
+    let config = json!({"mcpServers": {mcp.name: server}});
+    launch.option("--mcp-config", &config.to_string());
+    for variable in ["MCP_TOOL_TIMEOUT", "CLAUDE_CODE_MCP_TOOL_IDLE_TIMEOUT"] {
+        launch.env(variable, &McpConfig::TIMEOUT_MS.to_string());
+    }
+    // Claude Code would move a long call to the background, and could then end without its result.
+    launch.env("CLAUDE_CODE_MCP_AUTO_BACKGROUND_MS", "0");
 }
 
 /// Finds a variable in the user's settings that points Claude Code at a proxy or a cloud.

@@ -4,10 +4,10 @@ use ropewalk_types::{Provider, TokenCounts};
 use serde_json::{Value, json};
 
 use crate::cli::AgentCli;
-use crate::launch::{AuthMode, LaunchBuilder, Session, quote};
+use crate::launch::{AuthMode, LaunchBuilder, LaunchOptions, McpConfig, Session, quote};
 use crate::login::SignInSpec;
 use crate::output_parser::{EventParser, ParserState, count, text};
-use crate::repository_setup::{RepositorySetup, SetupBuilder};
+use crate::repository_setup::SetupBuilder;
 use crate::settings::{ConfigDir, SettingsFiles, is_another_server};
 
 const CONFIG_DIR: ConfigDir = ConfigDir {
@@ -69,8 +69,9 @@ impl AgentCli for Codex {
         &self,
         model: Option<&str>,
         auth: AuthMode,
-        setup: &RepositorySetup,
+        options: &LaunchOptions,
     ) -> LaunchBuilder {
+        let setup = &options.setup;
         // Codex's own sandbox cannot start inside Ropewalk's. No flag is needed against a
         // repository's settings, because Codex reads those only after it is told to trust them.
         let mut launch =
@@ -108,6 +109,7 @@ wire_api = "responses"
             // Codex prints the time at which a usage limit resets without a time zone.
             AuthMode::Login { .. } => launch.env("TZ", "UTC"),
         }
+        config.extend(options.mcp.map(mcp_table));
         launch.home_file(".codex/config.toml", config);
         launch
     }
@@ -148,6 +150,25 @@ wire_api = "responses"
     fn refusal_status(&self) -> u16 {
         400
     }
+}
+
+/// With `required`, Codex waits for the tools before its first request to the model.
+fn mcp_table(mcp: McpConfig) -> String {
+    format!(
+        r#"
+[mcp_servers.{}]
+url = {}
+bearer_token_env_var = {}
+required = true
+startup_timeout_sec = 120
+tool_timeout_sec = {}
+default_tools_approval_mode = "approve"
+"#,
+        mcp.name,
+        Value::from(mcp.url),
+        Value::from(mcp.token_variable),
+        McpConfig::TIMEOUT_MS / 1000,
+    )
 }
 
 /// Finds a key in the user's settings that points Codex at another server.

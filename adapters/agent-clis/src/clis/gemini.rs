@@ -4,10 +4,10 @@ use ropewalk_types::{Provider, TokenCounts};
 use serde_json::{Value, json};
 
 use crate::cli::AgentCli;
-use crate::launch::{AuthMode, LaunchBuilder, Session};
+use crate::launch::{AuthMode, LaunchBuilder, LaunchOptions, McpConfig, Session};
 use crate::login::SignInSpec;
 use crate::output_parser::{EventParser, ParserState, count, text};
-use crate::repository_setup::{RepositorySetup, SetupBuilder};
+use crate::repository_setup::SetupBuilder;
 use crate::settings::{
     ConfigDir, EnvLookup, SettingsFiles, is_another_server, is_truthy, parse_json,
 };
@@ -76,8 +76,9 @@ impl AgentCli for GeminiCli {
         &self,
         model: Option<&str>,
         auth: AuthMode,
-        setup: &RepositorySetup,
+        options: &LaunchOptions,
     ) -> LaunchBuilder {
+        let setup = &options.setup;
         let mut launch =
             LaunchBuilder::new("--output-format stream-json --approval-mode yolo --skip-trust");
         if let Some(model) = model {
@@ -99,7 +100,7 @@ impl AgentCli for GeminiCli {
                 "oauth-personal"
             }
         };
-        let settings = json!({
+        let mut settings = json!({
             // `useExternal` skips a sign-in check that would load the repository's `.gemini/.env`.
             "security": {"auth": {"selectedType": auth_type, "useExternal": true}},
             "general": {"enableAutoUpdate": false, "enableAutoUpdateNotification": false},
@@ -117,6 +118,14 @@ impl AgentCli for GeminiCli {
             "hooks": setup.hooks,
             "tools": {"exclude": ["google_web_search", "web_fetch"]},
         });
+        if let Some(mcp) = options.mcp {
+            settings["mcpServers"][mcp.name] = json!({
+                "httpUrl": mcp.url,
+                "headers": mcp.headers(),
+                "timeout": McpConfig::TIMEOUT_MS,
+                "trust": true,
+            });
+        }
         launch.home_file(".gemini/settings.json", settings.to_string());
         launch
     }

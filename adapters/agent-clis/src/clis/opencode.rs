@@ -7,10 +7,10 @@ use serde_json::{Value, json};
 
 use crate::account_problem::AccountProblem;
 use crate::cli::AgentCli;
-use crate::launch::{AuthMode, LaunchBuilder, Session};
+use crate::launch::{AuthMode, LaunchBuilder, LaunchOptions, McpConfig, Session};
 use crate::login::{SignInSpec, UnusableSignIn};
 use crate::output_parser::{EventParser, ParserState, parse_cost, text};
-use crate::repository_setup::{RepositorySetup, SetupBuilder};
+use crate::repository_setup::SetupBuilder;
 use crate::settings::{ConfigDir, SettingsFiles, is_another_server, parse_json};
 
 /// The directory under the home directory from which opencode loads its user's setup.
@@ -65,7 +65,12 @@ impl AgentCli for Opencode {
         }]
     }
 
-    fn configure(&self, model: Option<&str>, auth: AuthMode, _: &RepositorySetup) -> LaunchBuilder {
+    fn configure(
+        &self,
+        model: Option<&str>,
+        auth: AuthMode,
+        options: &LaunchOptions,
+    ) -> LaunchBuilder {
         let (AuthMode::Gateway { provider, .. } | AuthMode::Login { provider, .. }) = auth;
         let name = provider_name(provider);
 
@@ -96,6 +101,15 @@ impl AgentCli for Opencode {
             launch.option("--model", &format!("{name}/{model}"));
             // opencode rejects a model that is not in its own list, unless the model is declared.
             config["provider"][name]["models"][model] = json!({});
+        }
+        if let Some(mcp) = options.mcp {
+            config["mcp"][mcp.name] = json!({
+                "type": "remote",
+                "url": mcp.url,
+                "headers": mcp.headers(),
+                "oauth": false,
+                "timeout": McpConfig::TIMEOUT_MS,
+            });
         }
         launch.env("OPENCODE_CONFIG_CONTENT", &config.to_string());
         // This also keeps opencode from installing packages into a repository's `.opencode`.

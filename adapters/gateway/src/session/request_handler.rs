@@ -19,7 +19,7 @@ use crate::upstream::UpstreamRequest;
 /// This is the same as Anthropic's own limit.
 pub const MAX_REQUEST_BYTES: usize = 32 << 20;
 
-pub(super) async fn handle_request(
+pub(crate) async fn handle_request(
     session: Arc<SessionState>,
     request: Request<Incoming>,
 ) -> Reply {

@@ -213,6 +213,7 @@ fn context_item(item: &ManifestItem) -> Attachment {
         (_, ItemSource::Folder) => "A directory".to_owned(),
         (_, ItemSource::Search(paths)) => format!("Lines from {}", text::list(paths, 3)),
         (_, ItemSource::Check(check)) => format!("Check {check}"),
+        (_, ItemSource::McpServer(server)) => format!("MCP server {server}"),
     };
     for transform in &item.transforms {
         label += match transform {

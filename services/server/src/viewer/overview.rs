@@ -367,6 +367,7 @@ fn evidence_events(run: &Run, records: &[EventRecord]) -> HashMap<Digest, usize>
     let mut events = HashMap::new();
     for (position, record) in records.iter().enumerate() {
         if let Event::CheckFinished(evidence) = &record.event
+            && !evidence.is_advisory
             && cited.contains(&evidence.input_hash)
         {
             // If a check ran several times on the same input, the verdict uses the first result.

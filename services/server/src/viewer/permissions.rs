@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 
+use ropewalk_topology::agent::{AgentMode, McpTool};
 use ropewalk_topology::{
     AgentKind, Assignee, Check, Expect, Grants, Package, PackageState, Run, text,
 };
@@ -35,8 +36,14 @@ pub fn for_run(run: &Run) -> Vec<LabeledValue> {
             AgentKind::BuiltIn(_) => "built in".to_owned(),
         };
         let model = agent.model.clone().unwrap_or_default();
-        let description = non_empty_lines([driver, model, describe_grants(&agent.sandbox)]);
+        let tools = plan.mcp_tools(agent, AgentMode::Write);
+        let tools = list_all(tools.iter().map(McpTool::offered_name));
+        let description = non_empty_lines([driver, model, describe_grants(&agent.sandbox), tools]);
         facts.push((format!("Agent {name}"), description));
+    }
+    for (name, server) in &plan.mcp {
+        let lines = [server.location().clone(), describe_grants(&server.sandbox)];
+        facts.push((format!("MCP server {name}"), non_empty_lines(lines)));
     }
     for (id, check) in &plan.checks {
         facts.push((format!("Check {id}"), describe_check(check)));

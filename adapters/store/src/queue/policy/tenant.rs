@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use ropewalk_topology::{
-    Agent, AgentKind, Assignee, Grants, Host, Limits, PathSet, Plan, RepoPath, Usd,
+    Agent, AgentKind, Assignee, Grants, HeaderTemplate, Host, Limits, PathSet, Plan, RepoPath, Usd,
 };
 use serde::Deserialize;
 
@@ -57,6 +57,8 @@ pub struct TenantPolicy {
     args: Vec<String>,
     /// Whether a preset may run the repository's own hooks.
     hooks: bool,
+    /// The allowed commands and URLs of MCP servers. The daemon itself connects to a URL.
+    mcp: Vec<String>,
 
     /// The allowed setup commands. They must match exactly, because setup has the network at base.
     setups: Vec<String>,
@@ -93,6 +95,7 @@ impl Default for TenantPolicy {
             login: false,
             args: Vec::new(),
             hooks: false,
+            mcp: Vec::new(),
             setups: Vec::new(),
             images: Vec::new(),
             carry: Vec::new(),
@@ -177,6 +180,11 @@ impl TenantPolicy {
         for check in plan.checks.values() {
             self.check_grants(&check.sandbox)?;
         }
+        for server in plan.mcp.values() {
+            require_listed("mcp", "the MCP server", [server.location()], &self.mcp)?;
+            self.check_headers(server.headers())?;
+            self.check_grants(&server.sandbox)?;
+        }
         for agent in plan.agents.values() {
             self.check_agent(agent)?;
         }
@@ -226,12 +234,22 @@ impl TenantPolicy {
         if let Some(variable) = &route.api_key_env {
             self.check_key_variable(variable)?;
         }
-        require_listed("headers", "the header", route.headers.keys(), &self.headers)?;
-        for variable in route.headers.values().flat_map(|value| value.variables()) {
-            self.check_key_variable(variable)?;
-        }
+        self.check_headers(route.headers.iter())?;
         if route.price.is_some() && !self.prices {
             return Err(PolicyViolation::new("prices", "a plan's own prices"));
+        }
+        Ok(())
+    }
+
+    fn check_headers<'a>(
+        &self,
+        headers: impl Iterator<Item = (&'a String, &'a HeaderTemplate)>,
+    ) -> Result<(), PolicyViolation> {
+        for (name, value) in headers {
+            require_listed("headers", "the header", [name], &self.headers)?;
+            for variable in value.variables() {
+                self.check_key_variable(variable)?;
+            }
         }
         Ok(())
     }
