@@ -133,6 +133,31 @@ fn is_cancelled_and_continues_its_session(name: &'static str) {
 }
 
 #[test]
+fn each_agent_calls_run_check() {
+    for (name, tool) in [
+        ("gemini", "mcp_ropewalk_run_check"),
+        ("opencode", "ropewalk_run_check"),
+        ("qwen", "mcp__ropewalk__run_check"),
+    ] {
+        let Some(project) = project(name) else { return };
+        let upstream = ScriptedProvider::start_with(BilledTokens::default(), move |request| {
+            let has_tools = request.body["tools"].to_string().contains("command");
+            match request.tool_results() {
+                0 if has_tools => shell(name, "echo 3 | tee value.txt"),
+                1 if has_tools => ScriptStep::tool(tool, json!({"id": "raised"})),
+                _ => ScriptStep::Text(FINAL_REPLY.into()),
+            }
+        });
+        configure(&project, name, &upstream);
+        let packages = "packages = [{ id = 'p', task = 'Raise it', writes = ['value.txt'] }]";
+        project.run(&format!("goal = 'Raise'\n{packages}")).exits(0);
+        let has_result = |request: &Request| request.body.to_string().contains("raised passed");
+        let log = project.ropewalk(&["log", "--full"]);
+        assert!(upstream.requests().iter().any(has_result), "{name}: {log}");
+    }
+}
+
+#[test]
 fn gemini_is_cancelled_and_continues_its_session() {
     is_cancelled_and_continues_its_session("gemini");
 }

@@ -11,6 +11,7 @@ use crate::gateway::{KEY, assert_cost_matches_provider, route};
 use crate::harness::{has_tier, wait_until};
 use crate::images::IMAGE_SH;
 use crate::presets::with_real_cli;
+use crate::worker_tools::SERVER;
 
 #[derive(Clone, Copy)]
 struct Cli {
@@ -45,6 +46,17 @@ impl Cli {
         let Self { preset, model, .. } = self;
         let route = route(self.provider, upstream);
         format!("preset = '{preset}', model = '{model}', {route}")
+    }
+
+    /// Returns a call of one of the tools at the gateway's MCP endpoint.
+    fn mcp_tool(self, tool: &str, arguments: Value) -> ScriptStep {
+        let name = match self.preset {
+            "claude" => format!("mcp__ropewalk__{tool}"),
+            "codex" => format!("mcp__ropewalk/{tool}"),
+            "gemini" => format!("mcp_ropewalk_{tool}"),
+            _ => format!("ropewalk_{tool}"),
+        };
+        ScriptStep::tool(&name, arguments)
     }
 
     fn shell(self, command: &str) -> ScriptStep {
@@ -232,6 +244,49 @@ fn resumes_in_another_directory_without_its_secrets(cli: Cli) {
     let texts = [secret, "[redacted API_KEY]", "one part of a larger", &moved];
     assert_eq!(texts.map(|text| count_in(&calls[1], text)), [0, 2, 1, 1]);
     assert_cost_matches_provider(&run, &upstream);
+}
+
+/// The CLI runs a check that fails, calls a server's tool, asks, and goes on with the answer.
+fn calls_run_check_and_the_other_tools(cli: Cli) {
+    let Some(project) = with_real_cli(cli.preset, &[("server.py", SERVER)]) else {
+        return;
+    };
+    let project = project.with_env("PROVIDER_KEY", KEY);
+    let upstream = ScriptedProvider::start([
+        cli.shell("echo bad > a"),
+        cli.mcp_tool("run_check", json!({"id": "good"})),
+        cli.mcp_tool("docs__lookup", json!({"word": "rope"})),
+        cli.mcp_tool("ask", json!({"question": "What is good?"})),
+        done(),
+        cli.shell("echo good > a"),
+        cli.mcp_tool("run_check", json!({"id": "good"})),
+    ]);
+    let run = project.run(&format!(
+        r#"
+        goal = "Use the tools"
+        limits = {{ attempts = 1, jobs = 1, usd = 100 }}
+        agents.coder = {{ {}, mcp = ["docs"] }}
+        mcp.docs = {{ command = "python3 server.py", tools = ["lookup"] }}
+        checks.good.run = "[ ! -e a ] || grep good a || ! echo short by $((6 * 7))"
+        packages = [{{ id = "only", agent = "coder", task = "The task", writes = ["a"] }}]"#,
+        cli.agent(&upstream)
+    ));
+    let log = project.ropewalk(&["log", "--full"]);
+    assert_eq!(run.package("only")["reason"], "unanswered", "{log}");
+    let answer = ["approve", "--answer", "The word itself"];
+    project.ropewalk(&answer).exits(0);
+    let calls = upstream.billed();
+    // A model can only call a tool that it has been told about.
+    assert!(calls[0].body["tools"].to_string().contains("run_check"));
+    for text in [
+        "short by 42",
+        "call 1: lookup rope",
+        "The word itself",
+        "check good passed",
+    ] {
+        assert!(count_in(calls.last().unwrap(), text) > 0, "{text}");
+    }
+    project.assert_nothing_is_left();
 }
 
 fn is_stopped_when_it_repeats_itself(cli: Cli) {
@@ -449,6 +504,7 @@ macro_rules! test_each_cli {
 }
 
 test_each_cli!(
+    calls_run_check_and_the_other_tools,
     is_stopped_when_it_repeats_itself,
     keeps_its_conversation,
     resumes_in_another_directory_without_its_secrets,
