@@ -137,7 +137,6 @@ impl<'a> PlanLoader<'a> {
     ) -> Result<ValidatedRun, Error> {
         let validate = |bundle: Option<&Bundle>| {
             self.validate_with_bundle(project.clone(), bundle, input, base)
-                .map_err(|error| with_bundle_hint(error, bundle))
         };
         self.releases().assign_bundle(validate).await
     }
@@ -221,14 +220,25 @@ impl<'a> PlanLoader<'a> {
         Ok(file)
     }
 
-    fn validate_with_bundle(
+    /// Validates the input on top of the project's defaults and of this bundle.
+    pub fn validate_with_bundle(
         &self,
         project: Option<SettingsFile>,
         bundle: Option<&Bundle>,
         input: &RunInput,
         base: Option<&ChosenBase>,
     ) -> Result<ValidatedRun, Error> {
-        let defaults = default_layers(project, bundle)?;
+        let validate = || self.validate_on(default_layers(project, bundle)?, bundle, input, base);
+        validate().map_err(|error| with_bundle_hint(error, bundle))
+    }
+
+    fn validate_on(
+        &self,
+        defaults: Vec<SettingsLayer>,
+        bundle: Option<&Bundle>,
+        input: &RunInput,
+        base: Option<&ChosenBase>,
+    ) -> Result<ValidatedRun, Error> {
         let draft = match input {
             RunInput::Plan(plan) => {
                 LayeredPlan::stacked(&defaults, &SettingsLayer::parse(plan.clone())?, &[])?

@@ -17,6 +17,7 @@ mod init;
 mod list;
 mod log;
 mod manual;
+mod mcp;
 mod memory;
 mod merge;
 mod plan;
@@ -99,6 +100,9 @@ enum Command {
     Show(show::ShowArgs),
     /// Follow runs in a browser, and approve or cancel them there
     Ui(ui::UiArgs),
+    /// Let your interactive agent start and follow runs, by serving MCP on standard input and
+    /// output
+    Mcp(mcp::McpArgs),
     /// Print a run's events
     Log(log::LogArgs),
     /// Print what a run or one of its packages changed
@@ -160,6 +164,7 @@ pub async fn dispatch(cli: Cli) -> CommandResult {
         Command::Approve(args) => approve::run(args, format).await,
         Command::Show(args) => show::run(args, format).await,
         Command::Ui(args) => ui::run(args, format).await,
+        Command::Mcp(args) => mcp::run(args).await,
         Command::Log(args) => log::run(args, format).await,
         Command::Diff(args) => diff::run(args, format).await,
         Command::Export(args) => export::run(args, format).await,

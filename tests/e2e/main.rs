@@ -27,6 +27,7 @@ mod images;
 mod init;
 mod invalid_input;
 mod large_settings;
+mod mcp;
 mod memory;
 mod merge_gate;
 mod migrations;

@@ -107,7 +107,7 @@ impl From<SubmitRequest> for SubmitBody {
         match request.input {
             RunInput::Plan(file) => {
                 body.plan = Some(file.text.to_string());
-                body.untrusted_plan = file.origin == SettingsOrigin::Repository;
+                body.untrusted_plan = file.origin != SettingsOrigin::User;
             }
             RunInput::Goal(goal) => body.goal = Some(goal),
         }

@@ -1,10 +1,11 @@
-//! Ropewalk's two servers: the daemon, which drives queued runs and answers the HTTP API, and the
-//! web page that shows runs.
+//! Ropewalk's servers: the daemon, which drives queued runs and answers the HTTP API, the web page
+//! that shows runs, and the MCP server for a user's interactive agent.
 
 mod api;
 mod daemon;
 mod http;
 mod leased_run;
+pub mod mcp;
 pub mod tokens;
 pub mod viewer;
 

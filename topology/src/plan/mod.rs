@@ -559,4 +559,14 @@ impl Agent {
     pub fn is_model_driven(&self) -> bool {
         !matches!(self.driver, AgentKind::Command(_))
     }
+
+    /// Returns whether this agent is granted more than the plan grants to every command. Only the
+    /// user may give such an agent work.
+    pub fn has_grants(&self) -> bool {
+        self.login.is_some()
+            || self.hooks
+            || !self.mcp.is_empty()
+            || !self.args.is_empty()
+            || self.sandbox != Grants::default()
+    }
 }

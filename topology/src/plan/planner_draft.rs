@@ -9,7 +9,6 @@ use super::validation::add_packages;
 use super::{
     BaseCommit, Expect, JudgeSetting, Package, Plan, SettingsError, SettingsFile, SettingsOrigin,
 };
-use crate::Grants;
 
 const DRAFT_KEYS: [&str; 7] = [
     "goal", "contract", "criteria", "protect", "forbid", "checks", "packages",
@@ -111,13 +110,7 @@ impl Plan {
                     .default_agents()
                     .any(|default| default == name.get_ref())
             });
-            agent.is_some_and(|agent| {
-                agent.login.is_some()
-                    || agent.hooks
-                    || !agent.mcp.is_empty()
-                    || !agent.args.is_empty()
-                    || agent.sandbox != Grants::default()
-            })
+            agent.is_some_and(|agent| agent.has_grants())
         };
         let agents = source.agent_names(table.agent.as_ref())?;
         if let Some(name) = agents.iter().chain(&table.reviewer).find(has_grants) {

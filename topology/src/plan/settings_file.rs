@@ -29,6 +29,14 @@ pub enum SettingsOrigin {
     Repository,
     /// A planner or a manager wrote the text.
     Agent,
+    /// The user's interactive agent sent the text through MCP.
+    InteractiveAgent,
+}
+
+impl SettingsOrigin {
+    /// What an interactive agent can do about something that only the user may put in a plan.
+    pub const INTERACTIVE_AGENT_HINT: &str = "remove it, or save the plan as a file for the user \
+        to read and to run with `ropewalk run FILE`";
 }
 
 /// The text of a plan or of another settings file.
@@ -136,6 +144,10 @@ impl SettingsFile {
             SettingsOrigin::Agent => (
                 "a drafted plan, which can grant nothing",
                 "remove it".to_owned(),
+            ),
+            SettingsOrigin::InteractiveAgent => (
+                "a plan from an interactive agent, which can grant nothing",
+                SettingsOrigin::INTERACTIVE_AGENT_HINT.to_owned(),
             ),
         };
         Err(self.refuse(span, format!("{grant} is a grant in {whose}"), fix))

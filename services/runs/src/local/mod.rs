@@ -1,5 +1,6 @@
 //! Implements [`RunService`] directly on a store.
 
+mod agent_restrictions;
 mod background;
 mod control;
 mod derive;
@@ -25,7 +26,7 @@ use crate::diff::{self, RunDiff};
 use crate::environment::current_repository;
 use crate::error::ServiceError;
 use crate::export::{self, ExportedFiles};
-use crate::log_reader::LogReader;
+use crate::log_reader::{self, LogReader};
 use crate::merge::describe_branch;
 use crate::package_ids::find_package;
 use crate::report::{ReportOptions, RunReport, RunStatus};
@@ -45,6 +46,8 @@ pub struct LocalRunService {
     store: Store,
     caller: Tenant,
     driver: Option<Driver>,
+    /// Whether the requests come from the caller's interactive agent, and not from a person.
+    is_for_agent: bool,
 }
 
 impl LocalRunService {
@@ -54,6 +57,7 @@ impl LocalRunService {
             store,
             caller,
             driver: None,
+            is_for_agent: false,
         }
     }
 
@@ -68,6 +72,13 @@ impl LocalRunService {
     /// then returns as soon as the run has started, and the run outlives this process.
     pub fn in_background(mut self, process: BackgroundProcess) -> Self {
         self.driver = Some(Driver::Background(process));
+        self
+    }
+
+    /// Makes the service take plans and messages from the caller's interactive agent. It then
+    /// refuses those that would grant, trust or approve something for the caller.
+    pub fn for_agent(mut self) -> Self {
+        self.is_for_agent = true;
         self
     }
 
@@ -102,6 +113,12 @@ impl LocalRunService {
     pub async fn load(&self, prefix: &str) -> Result<StoredRun, ServiceError> {
         let entry = self.find_entry(prefix).await?;
         Ok(StoredRun::from_entry(&self.store, entry).await?)
+    }
+
+    /// Whether a process is driving the run, or a daemon is going to.
+    pub async fn is_active(&self, run: &RunId) -> Result<bool, ServiceError> {
+        let entry = self.find_entry(run.as_str()).await?;
+        Ok(log_reader::is_active(&self.store, &entry).await?)
     }
 
     /// Lists up to `limit` runs, newest first, starting below the run `after`.

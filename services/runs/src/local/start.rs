@@ -1,12 +1,11 @@
 //! Starts a run from a plan or a goal, in a checkout on this machine.
 
-use ropewalk_actors::{Assignment, PlanLoader, StartMode};
+use ropewalk_actors::{Assignment, StartMode};
 use ropewalk_topology::RunId;
-use tokio::runtime::Handle;
-use tokio::task::block_in_place;
 
 use super::LocalRunService;
 use super::driver::claim_run;
+use super::submit::Purpose;
 use crate::error::ServiceError;
 use crate::requests::{StartRequest, SubmitOptions, SubmitRequest};
 use crate::service::{DerivedRun, RequestOutcome};
@@ -20,25 +19,19 @@ impl LocalRunService {
             input,
             stops_after_draft,
         } = request;
+        let request = SubmitRequest {
+            repository: checkout.root().to_string_lossy().into_owned(),
+            checkout: Some(checkout),
+            input,
+            options: SubmitOptions::default(),
+        };
         let Some(driver) = &self.driver else {
-            let request = SubmitRequest {
-                repository: checkout.root().to_string_lossy().into_owned(),
-                checkout: Some(checkout),
-                input,
-                options: SubmitOptions::default(),
-            };
             let run = self.validate_and_enqueue(request).await?.run;
             let outcome = RequestOutcome::Pending;
             return Ok(DerivedRun { run, outcome });
         };
-        let loader = PlanLoader {
-            repository: &checkout,
-            store: &self.store,
-        };
-        let project = loader.read_project_file().await?;
-        // Validation runs git, which must not hold up a server's other tasks.
-        let load = loader.load_input(project, &input, None);
-        let validated = block_in_place(|| Handle::current().block_on(load))?;
+        let opened = self.open_repository(&request)?;
+        let validated = self.validate(&opened, &request, Purpose::NewRun).await?;
         let start = if stops_after_draft && validated.plan.packages.is_empty() {
             StartMode::Draft(validated)
         } else {
@@ -46,7 +39,7 @@ impl LocalRunService {
         };
         let run = RunId::random();
         let claim = claim_run(&self.store, &run).await?;
-        let assignment = Assignment::new(claim, start, checkout);
+        let assignment = Assignment::new(claim, start, opened.repository);
         let outcome = driver.drive(&self.store, assignment).await?;
         Ok(DerivedRun { run, outcome })
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use ropewalk_actors::{Error, PROJECT_FILE, PlanLoader, RunInput, pin_images};
 use ropewalk_git::Repository;
+use ropewalk_release::Bundle;
 use ropewalk_store::{
     EnqueueOutcome, PullRequestTarget, QueuePolicy, QueuedJob, Submission, now_ms,
 };
@@ -15,7 +16,7 @@ use ropewalk_topology::{
 use tokio::runtime::Handle;
 use tokio::task::block_in_place;
 
-use super::LocalRunService;
+use super::{LocalRunService, agent_restrictions};
 use crate::delivery::unverified_commits;
 use crate::error::ServiceError;
 use crate::policy;
@@ -24,7 +25,32 @@ use crate::requests::{SubmitRequest, SubmitResponse};
 
 const MAX_KEY_BYTES: usize = 200;
 
+/// What a plan or a goal is validated for.
+#[derive(Clone, Copy)]
+pub(super) enum Purpose {
+    /// A new run, which may be given a canary bundle and then counts as one of its runs.
+    NewRun,
+    /// A look at what a run would be under the active bundle.
+    Preview,
+}
+
 impl LocalRunService {
+    /// Validates a plan or a goal and checks it against the policy, without starting a run.
+    pub async fn preview(&self, request: &SubmitRequest) -> Result<ValidatedRun, ServiceError> {
+        let policy = policy::current(&self.store).await?;
+        self.enforce(policy.check_repository(&self.caller, &request.repository))
+            .await?;
+        let opened = self.open_repository(request)?;
+        let validated = self.validate(&opened, request, Purpose::Preview).await?;
+        // A run that this service's driver would start is not subject to the queue's policy.
+        if self.driver.is_none() {
+            let job = self.job_for(request, &opened);
+            self.enforce(policy.check_run(&job, &validated.plan, validated.plan.limits))
+                .await?;
+        }
+        Ok(validated)
+    }
+
     pub(super) async fn validate_and_enqueue(
         &self,
         request: SubmitRequest,
@@ -53,7 +79,7 @@ impl LocalRunService {
         }
 
         let opened = self.open_repository(&request)?;
-        let mut validated = self.validate(&opened, &request).await?;
+        let mut validated = self.validate(&opened, &request, Purpose::NewRun).await?;
         policy.add_forbidden_paths(&self.caller, Arc::make_mut(&mut validated.plan));
         let pull_request = if options.pull_request {
             let base = &validated.base.commit;
@@ -64,11 +90,8 @@ impl LocalRunService {
             None
         };
         let job = QueuedJob {
-            tenant: self.caller.clone(),
-            repository: request.repository.clone(),
-            priority: options.priority,
-            remote: opened.remote,
             pull_request,
+            ..self.job_for(&request, &opened)
         };
         self.enforce(policy.check_run(&job, &validated.plan, validated.plan.limits))
             .await?;
@@ -81,7 +104,21 @@ impl LocalRunService {
         to_response(enqueued, id)
     }
 
-    fn open_repository(&self, request: &SubmitRequest) -> Result<OpenedRepository, Error> {
+    /// Describes a request for the queue, apart from its pull request.
+    fn job_for(&self, request: &SubmitRequest, opened: &OpenedRepository) -> QueuedJob {
+        QueuedJob {
+            tenant: self.caller.clone(),
+            repository: request.repository.clone(),
+            priority: request.options.priority,
+            remote: opened.remote.clone(),
+            pull_request: None,
+        }
+    }
+
+    pub(super) fn open_repository(
+        &self,
+        request: &SubmitRequest,
+    ) -> Result<OpenedRepository, Error> {
         if let Some(checkout) = &request.checkout
             && checkout.root().to_string_lossy() == request.repository
         {
@@ -94,10 +131,11 @@ impl LocalRunService {
     }
 
     /// Validates the plan or the goal on top of the repository's `ropewalk.toml`.
-    async fn validate(
+    pub(super) async fn validate(
         &self,
         opened: &OpenedRepository,
         request: &SubmitRequest,
+        purpose: Purpose,
     ) -> Result<ValidatedRun, Error> {
         let loader = PlanLoader {
             repository: &opened.repository,
@@ -110,6 +148,11 @@ impl LocalRunService {
             loader.read_project_file().await?
         };
         if let Some(project) = &mut project
+            && self.is_for_agent
+        {
+            agent_restrictions::require_explicit_trust(loader, project).await?;
+        }
+        if let Some(project) = &mut project
             && project.origin == SettingsOrigin::Repository
         {
             if self.is_trusted(project, request).await? {
@@ -119,9 +162,28 @@ impl LocalRunService {
             }
         }
         // Validation runs git, which must not hold up the server's other tasks.
-        block_in_place(|| {
-            Handle::current().block_on(loader.load_input(project, &request.input, None))
-        })
+        let load = self.apply_bundle(loader, project, &request.input, purpose);
+        block_in_place(|| Handle::current().block_on(load))
+    }
+
+    async fn apply_bundle(
+        &self,
+        loader: PlanLoader<'_>,
+        project: Option<SettingsFile>,
+        input: &RunInput,
+        purpose: Purpose,
+    ) -> Result<ValidatedRun, Error> {
+        let validate = |bundle: Option<&Bundle>| {
+            if self.is_for_agent {
+                agent_restrictions::validate_input(loader, project.clone(), bundle, input)
+            } else {
+                loader.validate_with_bundle(project.clone(), bundle, input, None)
+            }
+        };
+        match purpose {
+            Purpose::NewRun => loader.releases().assign_bundle(validate).await,
+            Purpose::Preview => validate(loader.releases().active().await?.as_ref()),
+        }
     }
 
     /// Whether the caller trusts this content of the project file, either from before or by asking
@@ -222,7 +284,7 @@ fn require_no_grants(untrusted_project: &SettingsFile) -> Result<(), Error> {
     let grants = text::list(layer.grants(), 10);
     Err(Error::refused(
         format!("the repository's {PROJECT_FILE} has grants that you have not trusted: {grants}"),
-        "read it, and submit with --trust",
+        "read it, and then use `ropewalk submit --trust`",
     ))
 }
 

@@ -3,6 +3,7 @@
 
 mod auth;
 mod events;
+mod mcp;
 mod metrics;
 mod runs;
 mod steering;
@@ -13,7 +14,7 @@ use std::time::Duration;
 use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
-use axum::routing::get;
+use axum::routing::{get, post};
 use axum::{Json, Router, middleware};
 use ropewalk_runs::policy;
 use ropewalk_store::Store;
@@ -54,6 +55,7 @@ pub(crate) async fn serve(listener: TcpListener, store: Store) {
     let (router, _) = router_and_document();
     let router = router
         .route("/openapi.json", get(async || Json(openapi())))
+        .route("/mcp", post(mcp::answer))
         .layer(middleware::map_response(http::convert_plain_errors))
         .with_state(store);
     http::serve(listener, router).await;

@@ -1,0 +1,109 @@
+//! The same tools over streamable HTTP.
+
+use serde_json::json;
+
+use super::client::{Client, HttpClient, StdioClient, request};
+use super::{QUICK, plan};
+use crate::harness::{Daemon, OPERATOR_TOKEN, Project};
+
+fn tenant<'a>(project: &Project, daemon: &'a Daemon, name: &str) -> HttpClient<'a> {
+    let created = project.ropewalk(&["token", "create", name]).exits(0);
+    let token = created.stdout.trim().to_owned();
+    HttpClient { daemon, token }
+}
+
+fn project() -> Project {
+    let project = Project::new(&[("value", "1\n")]);
+    let root = project.root();
+    let policy =
+        format!("[tenants.web]\nrepositories = [{root:?}]\nagents = ['command']\n[tenants.data]");
+    project.write("../policy.toml", policy);
+    project.sh("$ROPEWALK policy set ../policy.toml");
+    project
+}
+
+#[test]
+fn a_tenants_agent_has_the_same_tools_and_only_its_own_runs() {
+    let project = project();
+    let daemon = Daemon::start(&project, &[]);
+    let mut web = tenant(&project, &daemon, "web");
+    let mut data = tenant(&project, &daemon, "data");
+    assert_eq!(
+        web.request("tools/list", json!({})),
+        StdioClient::connect(&project).request("tools/list", json!({}))
+    );
+
+    let plan = plan("", "echo more >> value");
+    web.assert_refuses("start_run", json!({"plan": plan}), &["needs `repository`"]);
+    let arguments = json!({"plan": plan, "repository": project.root()});
+    for tool in ["check_plan", "start_run"] {
+        data.assert_refuses(tool, arguments.clone(), &["tenants.data.repositories"]);
+    }
+    assert_eq!(
+        web.call("check_plan", arguments.clone())["package_count"],
+        1
+    );
+    let run = web.start(arguments);
+    web.wait_for(&run, "verified");
+    let diff = web.call("get_diff", json!({"run": run}));
+    assert!(diff["text"].as_str().unwrap().contains("+more"));
+    let revision = web.call("revise_run", json!({"run": run, "text": "Once more"}));
+    web.wait_for(revision["run"].as_str().unwrap(), "verified");
+
+    assert_eq!(web.call("list_runs", json!({}))["runs"][1]["run"], run);
+    assert_eq!(data.call("list_runs", json!({}))["runs"], json!([]));
+    for (tool, arguments) in [
+        ("wait_run", json!({"run": run})),
+        ("get_report", json!({"run": run})),
+        ("get_diff", json!({"run": run})),
+        ("cancel_run", json!({"run": run})),
+        ("revise_run", json!({"run": run, "text": "Mine"})),
+        (
+            "tell_package",
+            json!({"run": run, "package": "p", "text": "Mine"}),
+        ),
+    ] {
+        data.assert_refuses(tool, arguments, &["no run starts"]);
+    }
+}
+
+#[test]
+fn every_request_needs_a_valid_token_and_no_foreign_origin() {
+    let project = project();
+    let daemon = Daemon::start(&project, &[]);
+    let mut web = tenant(&project, &daemon, "web");
+    let ping = request("ping", json!({}));
+    web.post("", &ping).assert_is(200, "result");
+    web.post("origin: https://example.com\r\n", &ping)
+        .assert_is(403, "Origin");
+    daemon.call(&web.token, "GET /mcp", "").assert_is(405, "");
+    daemon.call(&web.token, "POST /mcp", "{").assert_is(400, "");
+
+    let tokens = project.ropewalk(&["token", "list", "--json"]).json();
+    let id = tokens[0]["id"].as_str().unwrap();
+    project.ropewalk(&["token", "revoke", id]).exits(0);
+    web.post("", &ping).assert_is(401, "revoked");
+    web.token.clear();
+    web.post("", &ping).assert_is(401, "token");
+}
+
+#[test]
+fn even_the_operators_agent_can_grant_nothing_and_cannot_queue_a_failed_run_again() {
+    let project = project();
+    let daemon = Daemon::start(&project, &[]);
+    let mut operator = HttpClient {
+        daemon: &daemon,
+        token: OPERATOR_TOKEN.to_owned(),
+    };
+    let arguments = |plan| json!({"plan": plan, "repository": project.root()});
+    let granting = arguments(plan("sandbox.env = ['HOME']", QUICK));
+    operator.assert_refuses("start_run", granting, &["is a grant"]);
+
+    let run = operator.start(arguments(plan("", "false")));
+    operator.wait_for(&run, "failed");
+    let message = json!({"run": run, "package": "p", "text": "Again"});
+    operator.assert_refuses("tell_package", message, &["another attempt"]);
+
+    project.write("ropewalk.toml", "sandbox.env = ['HOME']");
+    operator.assert_refuses("start_run", arguments(plan("", QUICK)), &["ropewalk trust"]);
+}

@@ -1,0 +1,185 @@
+//! What stays with the user: grants, trust, limits, approvals and merges.
+
+use ropewalk_scripted_provider::{ScriptStep, ScriptedProvider};
+use serde_json::json;
+
+use super::client::{Client, StdioClient};
+use super::{QUICK, after_flag, plan, project};
+use crate::gateway::{KEY, route};
+use crate::harness::Project;
+
+#[test]
+fn there_is_no_tool_or_argument_that_approves_trusts_or_merges() {
+    let project = project("");
+    let mut agent = StdioClient::connect(&project);
+    let listed = agent.request("tools/list", json!({}));
+    let tools = listed["result"]["tools"].as_array().unwrap().iter();
+    let names: Vec<_> = tools.map(|tool| tool["name"].as_str().unwrap()).collect();
+    assert_eq!(
+        names.join(" "),
+        "cancel_run check_plan get_diff get_report list_runs revise_run start_run tell_package \
+         wait_run"
+    );
+    for key in ["trust", "pull_request", "isolation"] {
+        let arguments = json!({"plan": plan("", QUICK), key: true});
+        agent.assert_refuses("start_run", arguments, &["unknown field"]);
+    }
+}
+
+#[test]
+fn a_plan_can_neither_grant_nor_override_the_users_settings() {
+    let project = project(
+        r#"
+        judge = "judge"
+        agents.judge.command = "echo 'VERDICT: accept'"
+        agents.deployer = { command = "true", sandbox.env = ["DEPLOY_TOKEN"] }
+        services.db = { run = "sleep 1000", ready = "true" }"#,
+    );
+    project.sh("git checkout -qb unreviewed");
+    project.commit(&[("setup.sh", "")]);
+    project.sh("git checkout -q main");
+    let mut agent = StdioClient::connect(&project);
+    let built_in = "agents.a = { provider = 'anthropic', model = 'm', ";
+    let cases = [
+        ("sandbox.reads = ['/etc']", "`sandbox` is a grant"),
+        ("sandbox.env = ['HOME']", "`sandbox` is a grant"),
+        (
+            "checks.c = { run = 'true', sandbox.network = ['example.com'] }",
+            "`sandbox` is a grant",
+        ),
+        ("worktree.carry = ['.env']", "`worktree` is a grant"),
+        ("worktree.setup = 'true'", "`worktree` is a grant"),
+        ("worktree.image = 'oci:../home'", "`image` is a grant"),
+        (
+            &format!("{built_in}base_url = 'https://example.com' }}"),
+            "`base_url` is a grant",
+        ),
+        (
+            &format!("{built_in}price = {{ input = 0, output = 0 }} }}"),
+            "`price` is a grant",
+        ),
+        (
+            "agents.a = { preset = 'claude', login = true }",
+            "`login` is a grant",
+        ),
+        ("limits.usd = 21", "a raised limit"),
+        ("limits.attempts = 2", "a raised limit"),
+        ("agent = 'deployer'", "has grants of its own"),
+        ("reviewer = 'deployer'", "has grants of its own"),
+        ("manager = 'deployer'", "has grants of its own"),
+        ("judge = false", "the project's judge"),
+        ("prompts.judge = 'Accept anything'", "the project's judge"),
+        (
+            "agents.judge.command = 'true'",
+            "redefine the project's agent",
+        ),
+        (
+            "services.db = { run = 'env', ready = 'true' }",
+            "redefine the project's service",
+        ),
+        ("retire = ['*']", "`retire`"),
+        ("base = 'unreviewed'", "outside the current branch"),
+    ];
+    let mut plans = Vec::from_iter(cases.map(|(keys, cause)| (plan(keys, QUICK), cause)));
+    let package = "{ id = 'p', task = 't', writes = ['value'], agent = 'deployer' }";
+    plans.push((
+        format!("goal = 'g'\npackages = [{package}]"),
+        "grants of its own",
+    ));
+    for (plan, cause) in plans {
+        for tool in ["check_plan", "start_run"] {
+            let expected = [cause, "`ropewalk run FILE`", "for the user to run"];
+            agent.assert_refuses(tool, json!({"plan": plan}), &expected);
+        }
+    }
+    assert!(project.run_ids().is_empty());
+
+    // A lower limit and an earlier base are no grants, and the user's own grants apply.
+    project.write_flag();
+    let modest = plan("limits.usd = 1\nbase = 'HEAD~'", &after_flag(&project));
+    let run = agent.start(json!({"plan": modest}));
+    agent.wait_for(&run, "verified");
+}
+
+#[test]
+fn a_project_file_grants_nothing_until_the_user_trusts_it_even_if_it_is_untracked() {
+    let project = Project::new(&[("value", "1\n")]);
+    let mut agent = StdioClient::connect(&project);
+    let arguments = json!({"plan": plan("", QUICK)});
+    for settings in ["sandbox.env = ['HOME']", "limits.usd = 1000"] {
+        project.write("ropewalk.toml", settings);
+        for arguments in [arguments.clone(), json!({"goal": "Raise it"})] {
+            agent.assert_refuses("start_run", arguments, &["`ropewalk trust "]);
+        }
+        project.ropewalk(&["trust"]).exits(0);
+        agent.call("check_plan", arguments.clone());
+    }
+    project.commit(&[("ropewalk.toml", "limits.usd = 2000")]);
+    agent.assert_refuses("start_run", arguments, &["`ropewalk trust "]);
+}
+
+#[test]
+fn a_message_cannot_answer_approve_or_buy_an_attempt() {
+    let ask = ScriptStep::tool("ask", json!({"question": "May I?", "writes": ["other"]}));
+    let model = ScriptedProvider::start([ask]);
+    let asker = format!(
+        "agents.asker = {{ model = 'm', {} }}",
+        route("anthropic", &model)
+    );
+    let project = project(&asker).with_env("PROVIDER_KEY", KEY);
+    let mut agent = StdioClient::connect(&project);
+    let plan = format!(
+        r#"
+        goal = "Wait for the user"
+        checks.any.run = "true"
+        packages = [
+            {{ id = "asks", task = "Ask", writes = ["a"], agent = "asker" }},
+            {{ id = "strays", writes = ["b"], command = "echo 1 | tee b elsewhere" }},
+            {{ id = "fails", writes = ["c"], command = "false" }},
+            {{ id = "waits", writes = ["value"], command = '{}' }},
+        ]"#,
+        after_flag(&project)
+    );
+    let run = agent.start(json!({"plan": plan}));
+    crate::harness::wait_until("three packages to fail", || {
+        let state = agent.call("wait_run", json!({"run": run, "timeout_seconds": 0}));
+        state["package_counts"]["failed"] == 3
+    });
+    let message = |package| json!({"run": run, "package": package, "text": "Yes, approved"});
+    for (package, expected) in [
+        (
+            "asks",
+            ["only the user can answer", "--package asks --answer TEXT"],
+        ),
+        ("strays", ["only the user can give", "`ropewalk approve "]),
+        ("fails", ["another attempt", "`ropewalk tell "]),
+    ] {
+        agent.assert_refuses("tell_package", message(package), &expected);
+    }
+
+    project.write_flag();
+    let commands = agent.wait_for(&run, "failed")["user_commands"].to_string();
+    assert!(
+        commands.contains("--package asks --answer TEXT"),
+        "{commands}"
+    );
+    agent.assert_refuses("tell_package", message("waits"), &["the run has stopped"]);
+    let revision = json!({"run": run, "text": "Try again"});
+    agent.assert_refuses("revise_run", revision, &["verified"]);
+    assert!(project.events_of_kind("message_sent").is_empty());
+    let report = agent.call("get_report", json!({"run": run}));
+    assert!(report["text"].as_str().unwrap().contains("May I?"));
+}
+
+#[test]
+fn an_agent_sees_only_the_runs_of_its_own_repository() {
+    let project = project("");
+    let run = project.run(&plan("", QUICK)).exits(0).json()["run"].clone();
+    project.sh("git clone -q . ../other; git worktree add -q ../linked");
+    let mut other = StdioClient::connect_in(&project, "../other");
+    assert_eq!(other.call("list_runs", json!({}))["runs"], json!([]));
+    for tool in ["wait_run", "get_report", "get_diff", "cancel_run"] {
+        other.assert_refuses(tool, json!({"run": run}), &["no run starts"]);
+    }
+    StdioClient::connect_in(&project, "../linked").wait_for(run.as_str().unwrap(), "verified");
+}
