@@ -20,7 +20,7 @@ pub use escape::{escape_control, escape_line, escape_lines, indented};
 pub use event_text::{describe_event, is_shown_in_progress, log_line, pause_reason};
 pub use json::{json_document, json_line};
 pub use listing::{elapsed_ms, run_state, run_table};
-pub use next_steps::next_steps;
+pub use next_steps::{answers_to_questions, next_steps};
 pub use outline::{overlap_reason, plan_outline};
 pub use reasons::{evidence_lines, package_note, verdict_reasons};
 pub use summary::{delivery_status, dropped_line, report_text, run_name, styled_status};

@@ -112,7 +112,9 @@ fn ways_past_failed_packages(run: &Run) -> Vec<Step> {
     steps
 }
 
-fn approvals(run: &Run) -> Vec<Step> {
+/// Returns a command for each question that an agent has asked. These work while the run is
+/// running, too.
+pub fn answers_to_questions(run: &Run) -> Vec<Step> {
     let id = run.id().short();
     let mut steps = Vec::new();
     for package in run.plan().packages.keys() {
@@ -121,6 +123,12 @@ fn approvals(run: &Run) -> Vec<Step> {
             steps.push((command, "answer its question"));
         }
     }
+    steps
+}
+
+fn approvals(run: &Run) -> Vec<Step> {
+    let id = run.id().short();
+    let mut steps = answers_to_questions(run);
     let hosts = run.hosts_awaiting_approval();
     if !hosts.is_empty() {
         // A host's name has only letters, digits and punctuation that a shell leaves alone, apart

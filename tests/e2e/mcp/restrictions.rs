@@ -6,7 +6,7 @@ use serde_json::json;
 use super::client::{Client, StdioClient};
 use super::{QUICK, after_flag, plan, project};
 use crate::gateway::{KEY, route};
-use crate::harness::Project;
+use crate::harness::{Project, wait_until};
 
 #[test]
 fn there_is_no_tool_or_argument_that_approves_trusts_or_merges() {
@@ -32,8 +32,7 @@ fn a_plan_can_neither_grant_nor_override_the_users_settings() {
         r#"
         judge = "judge"
         agents.judge.command = "echo 'VERDICT: accept'"
-        agents.deployer = { command = "true", sandbox.env = ["DEPLOY_TOKEN"] }
-        services.db = { run = "sleep 1000", ready = "true" }"#,
+        agents.deployer = { command = "true", sandbox.env = ["DEPLOY_TOKEN"] }"#,
     );
     project.sh("git checkout -qb unreviewed");
     project.commit(&[("setup.sh", "")]);
@@ -72,10 +71,6 @@ fn a_plan_can_neither_grant_nor_override_the_users_settings() {
         (
             "agents.judge.command = 'true'",
             "redefine the project's agent",
-        ),
-        (
-            "services.db = { run = 'env', ready = 'true' }",
-            "redefine the project's service",
         ),
         ("retire = ['*']", "`retire`"),
         ("base = 'unreviewed'", "outside the current branch"),
@@ -141,9 +136,10 @@ fn a_message_cannot_answer_approve_or_buy_an_attempt() {
         after_flag(&project)
     );
     let run = agent.start(json!({"plan": plan}));
-    crate::harness::wait_until("three packages to fail", || {
+    wait_until("two packages to fail and one to ask", || {
         let state = agent.call("wait_run", json!({"run": run, "timeout_seconds": 0}));
-        state["package_counts"]["failed"] == 3
+        let commands = state["user_commands"].to_string();
+        state["package_counts"]["failed"] == 2 && commands.contains("--package asks --answer")
     });
     let message = |package| json!({"run": run, "package": package, "text": "Yes, approved"});
     for (package, expected) in [

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::client::{Client, StdioClient};
 use super::{QUICK, after_flag, plan, project};
-use crate::harness::{Project, can_run};
+use crate::harness::{Project, can_run, wait_until};
 
 /// Returns the text inside a fence that marks it as data.
 #[track_caller]
@@ -53,7 +53,8 @@ fn an_agent_takes_a_plan_to_a_revised_result_and_each_result_fits_its_schema() {
     let diff = call("get_diff", json!({"run": run}));
     assert!(data_in(&diff["text"]).ends_with("-1\n+2\n"));
     let report = call("get_report", json!({"run": run}));
-    assert!(data_in(&report["text"]).contains(first["branch"].as_str().unwrap()));
+    assert!(data_in(&report["text"]).contains("ropewalk merge"));
+    assert_eq!(project.branches(), [first["branch"].as_str().unwrap()]);
 
     let revision = call("revise_run", json!({"run": run, "text": "Triple it"}))["run"].clone();
     let second = call("wait_run", json!({"run": revision, "timeout_seconds": 170}));
@@ -154,7 +155,7 @@ fn a_package_and_a_run_can_be_cancelled_whether_or_not_a_process_drives_the_run(
     );
 
     let by_user = project.start(&plan);
-    crate::harness::wait_until("the user's run", || project.run_ids().len() == 3);
+    wait_until("the user's run", || project.run_ids().len() == 3);
     project.wait_for_events(1, "attempt_started");
     by_user.signal("INT");
     let run = by_user.wait().exits(130).json()["run"].clone();

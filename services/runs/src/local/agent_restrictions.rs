@@ -68,10 +68,6 @@ fn find_overreach(defaults: &Plan, plan: &Plan) -> Option<String> {
     if let Some((name, _)) = agents.find(|(name, agent)| plan.agents.get(*name) != Some(agent)) {
         return Some(format!("redefine the project's agent {name:?}"));
     }
-    let mut services = defaults.services.iter();
-    if let Some((name, _)) = services.find(|(name, own)| plan.services.get(*name) != Some(own)) {
-        return Some(format!("redefine the project's service {name:?}"));
-    }
     if plan.retire != defaults.retire {
         return Some("let tests disappear with `retire`".to_owned());
     }

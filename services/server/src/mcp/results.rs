@@ -6,9 +6,11 @@
 use std::collections::BTreeMap;
 
 use ropewalk_actors::Error;
-use ropewalk_render::{escape_control, escape_line, escape_lines, next_steps, plan_outline};
+use ropewalk_render::{
+    answers_to_questions, escape_control, escape_line, escape_lines, next_steps, plan_outline,
+};
 use ropewalk_runs::RunDiff;
-use ropewalk_store::{QueueState, RunEntry};
+use ropewalk_store::RunEntry;
 use ropewalk_topology::{
     Assessment, CheckId, CommitId, Cost, FailureReason, PackageId, Run, RunId, ValidatedRun,
     Verdict, text,
@@ -130,8 +132,14 @@ impl RunState {
             id: check.id,
             status: check.status,
         });
-        let steps = next_steps(run, is_active.then_some(&QueueState::Running)).into_iter();
-        let user_commands = steps.map(|(command, purpose)| UserCommand { command, purpose });
+        let steps = if is_active {
+            answers_to_questions(run)
+        } else {
+            next_steps(run, None)
+        };
+        let user_commands = steps
+            .into_iter()
+            .map(|(command, purpose)| UserCommand { command, purpose });
         Self {
             run: report.run,
             state,
