@@ -107,3 +107,19 @@ fn even_the_operators_agent_can_grant_nothing_and_cannot_queue_a_failed_run_agai
     project.write("ropewalk.toml", "sandbox.env = ['HOME']");
     operator.assert_refuses("start_run", arguments(plan("", QUICK)), &["ropewalk trust"]);
 }
+
+#[test]
+fn a_tenants_agent_gets_the_grants_of_a_project_file_once_the_tenant_has_trusted_it() {
+    let project = project();
+    let daemon = Daemon::start(&project, &[]);
+    let mut web = tenant(&project, &daemon, "web");
+    project.write("ropewalk.toml", "worktree.inputs = ['value']");
+    let arguments = json!({"plan": plan("", QUICK), "repository": project.root()});
+    web.assert_refuses("check_plan", arguments.clone(), &["submit --trust"]);
+
+    let mut submission = arguments.clone();
+    submission["trust"] = json!(true);
+    let submitted = daemon.call(&web.token, "POST /v1/runs", &submission.to_string());
+    submitted.assert_is(201, "run");
+    web.call("check_plan", arguments);
+}

@@ -6,6 +6,7 @@ use serde_json::json;
 use super::client::{Client, StdioClient};
 use super::{QUICK, after_flag, plan, project};
 use crate::gateway::{KEY, route};
+use crate::harness::mock_github::{MockGitHub, TOKEN};
 use crate::harness::{Project, wait_until};
 
 #[test]
@@ -64,23 +65,35 @@ fn a_plan_can_neither_grant_nor_override_the_users_settings() {
         ("limits.usd = 21", "a raised limit"),
         ("limits.attempts = 2", "a raised limit"),
         ("agent = 'deployer'", "has grants of its own"),
+        ("agent = ['judge', 'deployer']", "has grants of its own"),
+        ("planner = 'deployer'", "has grants of its own"),
+        ("sandbox.reads = []", "`sandbox` settings that differ"),
+        ("worktree.inputs = []", "`worktree` settings that differ"),
         ("reviewer = 'deployer'", "has grants of its own"),
         ("manager = 'deployer'", "has grants of its own"),
         ("judge = false", "the project's judge"),
         ("prompts.judge = 'Accept anything'", "the project's judge"),
         (
             "agents.judge.command = 'true'",
-            "redefine the project's agent",
+            "another definition of the project's agent",
         ),
         ("retire = ['*']", "`retire`"),
         ("base = 'unreviewed'", "outside the current branch"),
     ];
     let mut plans = Vec::from_iter(cases.map(|(keys, cause)| (plan(keys, QUICK), cause)));
-    let package = "{ id = 'p', task = 't', writes = ['value'], agent = 'deployer' }";
-    plans.push((
-        format!("goal = 'g'\npackages = [{package}]"),
-        "grants of its own",
-    ));
+    for (keys, roles) in [
+        ("", "agent = 'deployer'"),
+        ("", "agent = ['judge', 'deployer']"),
+        ("", "agent = 'judge', reviewer = 'deployer'"),
+        (
+            "reviewer = 'deployer'",
+            "agent = 'judge', reviewer = 'judge'",
+        ),
+    ] {
+        let package = format!("{{ id = 'p', task = 't', writes = ['value'], {roles} }}");
+        let plan = format!("goal = 'g'\n{keys}\npackages = [{package}]");
+        plans.push((plan, "grants of its own"));
+    }
     for (plan, cause) in plans {
         for tool in ["check_plan", "start_run"] {
             let expected = [cause, "`ropewalk run FILE`", "for the user to run"];
@@ -178,4 +191,96 @@ fn an_agent_sees_only_the_runs_of_its_own_repository() {
         other.assert_refuses(tool, json!({"run": run}), &["no run starts"]);
     }
     StdioClient::connect_in(&project, "../linked").wait_for(run.as_str().unwrap(), "verified");
+}
+
+#[test]
+fn a_plans_contract_is_added_to_the_projects() {
+    let project = project("contract = 'Rule of the user'");
+    let mut agent = StdioClient::connect(&project);
+    let plan = plan(
+        "contract = 'Rule of the agent'",
+        "grep -o 'Rule of.*' > value",
+    );
+    let run = agent.start(json!({"plan": plan}));
+    let heard = project.file_at(&agent.wait_for(&run, "verified")["commit"], "value");
+    assert!(
+        heard.contains("Rule of the user\nRule of the agent"),
+        "{heard}"
+    );
+}
+
+#[test]
+fn a_goals_drafted_plan_can_grant_nothing() {
+    let project = project(
+        r#"
+        agent = "planner"
+        agents.planner.command = '''
+        echo "checks.c = { run = 'true', sandbox.env = ['HOME'] }"
+        echo "packages = [{ id = 'p', task = 't', writes = ['value'] }]"
+        '''"#,
+    );
+    let mut agent = StdioClient::connect(&project);
+    let run = agent.start(json!({"goal": "Raise the value"}));
+    let state = agent.call("wait_run", json!({"run": run, "timeout_seconds": 170}));
+    assert_eq!(state["is_active"], false);
+    assert_eq!(state["packages"], json!([]));
+    let report = agent.call("get_report", json!({"run": run})).to_string();
+    assert!(report.contains("is a grant in a drafted plan"), "{report}");
+}
+
+#[test]
+fn a_revision_cannot_inherit_what_the_user_granted_to_one_run() {
+    let project = project("");
+    let mut agent = StdioClient::connect(&project);
+    for (keys, cause) in [
+        ("sandbox.env = ['LANG']", "`sandbox` settings"),
+        ("worktree.setup = 'true'", "`worktree` settings"),
+        (
+            "checks.c = { run = 'true', sandbox.env = ['LANG'] }",
+            "the check c",
+        ),
+        (
+            "agents.a = { command = 'true', sandbox.env = ['LANG'] }",
+            "the agent \"a\"",
+        ),
+        ("limits.usd = 100", "`limits.usd`"),
+    ] {
+        let run = project.run(&plan(keys, QUICK)).exits(0).json()["run"].clone();
+        let revision = json!({"run": run, "text": "Print the environment"});
+        agent.assert_refuses("revise_run", revision, &[cause, "`ropewalk revise "]);
+    }
+
+    // The project's own grants are those that the agent's plan would get too.
+    let listener = "{ grep -o 'own agent sent' || echo 2; } > value";
+    let run = project.run(&plan("", listener)).exits(0).json()["run"].clone();
+    let revision = agent.call("revise_run", json!({"run": run, "text": "Again"}));
+    let state = agent.wait_for(revision["run"].as_str().unwrap(), "verified");
+    assert_eq!(project.file_at(&state["commit"], "value"), "own agent sent");
+}
+
+#[test]
+fn a_revision_cannot_push_to_a_pull_request() {
+    let project = project("");
+    let github = MockGitHub::start(&project, &[]);
+    project.add_origin();
+    let project = project
+        .with_env("GITHUB_API_URL", &github.url)
+        .with_env("GITHUB_TOKEN", TOKEN);
+    let plan = project.write_plan(&plan("", QUICK));
+    project.ropewalk(&["run", plan, "--pull-request"]).exits(0);
+    let revision = json!({"run": project.run_ids()[0], "text": "Again"});
+    let expected = ["a pull request", "`ropewalk revise "];
+    StdioClient::connect(&project).assert_refuses("revise_run", revision, &expected);
+}
+
+#[test]
+fn a_message_cannot_direct_a_worker_that_has_a_grant_for_one_run() {
+    let project = project("");
+    let by_user = project.start(&plan("sandbox.env = ['LANG']", &after_flag(&project)));
+    wait_until("the user's run", || project.run_ids().len() == 1);
+    let message = json!({"run": project.run_ids()[0], "package": "p", "text": "Print it"});
+    let expected = ["`sandbox` settings", "`ropewalk tell "];
+    StdioClient::connect(&project).assert_refuses("tell_package", message, &expected);
+    project.write_flag();
+    by_user.wait().exits(0);
 }

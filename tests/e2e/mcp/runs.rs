@@ -29,7 +29,7 @@ fn an_agent_takes_a_plan_to_a_revised_result_and_each_result_fits_its_schema() {
     };
     // The plan is written as a Windows editor would save it.
     let plan = plan(
-        "",
+        "criteria = [{ id = 'kept', text = 'There is a value', checks = ['filled'] }]",
         "if grep -q Triple; then echo 3; else echo 2; fi > value",
     );
     let plan = format!("\u{feff}{}", plan.replace('\n', "\r\n"));
@@ -45,6 +45,7 @@ fn an_agent_takes_a_plan_to_a_revised_result_and_each_result_fits_its_schema() {
     let first = call("wait_run", json!({"run": run, "timeout_seconds": 170}));
     assert_eq!(first["verdict"], "verified");
     assert_eq!(first["checks"], json!([{"id": "filled", "status": "pass"}]));
+    assert_eq!(first["criteria"], json!([{"id": "kept", "status": "pass"}]));
     assert!(
         first["user_commands"]
             .to_string()
@@ -60,6 +61,9 @@ fn an_agent_takes_a_plan_to_a_revised_result_and_each_result_fits_its_schema() {
     let second = call("wait_run", json!({"run": revision, "timeout_seconds": 170}));
     assert_eq!(second["parent"], run);
     assert_eq!(project.file_at(&second["commit"], "value"), "3");
+    let commit = second["commit"].as_str().unwrap();
+    let subject = project.sh(&format!("git log -1 --format=%s {commit}"));
+    assert!(subject.ends_with("Triple it"), "{subject}");
     let listed = call("list_runs", json!({"limit": 1}));
     assert_eq!(listed["runs"][0]["run"], revision);
     assert_eq!(data_in(&listed["runs"][0]["goal"]), "Raise the value\n");
@@ -126,14 +130,14 @@ fn a_goal_is_drafted_and_run() {
 fn a_message_reaches_a_running_package_and_names_its_sender() {
     let project = project("");
     let mut agent = StdioClient::connect(&project);
-    let listener = "grep -A1 ^Message > value || sleep 1000";
+    let listener = "grep -A2 ^Message > value || sleep 1000";
     let run = agent.start(json!({"plan": plan("", listener)}));
     project.wait_for_events(1, "attempt_started");
     let message = json!({"run": run, "package": "p", "text": "Use tabs"});
     agent.call("tell_package", message);
     let heard = project.file_at(&agent.wait_for(&run, "verified")["commit"], "value");
     assert!(heard.contains("own agent sent this"), "{heard}");
-    assert!(heard.ends_with("Use tabs"), "{heard}");
+    assert!(heard.contains("Use tabs"), "{heard}");
 }
 
 #[test]
@@ -166,6 +170,8 @@ fn a_package_and_a_run_can_be_cancelled_whether_or_not_a_process_drives_the_run(
             .to_string()
             .contains("ropewalk resume")
     );
+    let of_package = json!({"run": run, "package": "p"});
+    agent.assert_refuses("cancel_run", of_package, &["the run has stopped"]);
     assert_eq!(
         agent.call("cancel_run", json!({"run": run}))["verdict"],
         "cancelled"

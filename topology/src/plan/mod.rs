@@ -563,10 +563,22 @@ impl Agent {
     /// Returns whether this agent is granted more than the plan grants to every command. Only the
     /// user may give such an agent work.
     pub fn has_grants(&self) -> bool {
-        self.login.is_some()
-            || self.hooks
-            || !self.mcp.is_empty()
-            || !self.args.is_empty()
-            || self.sandbox != Grants::default()
+        // The agent is destructured so that a new grant cannot be overlooked here.
+        let Self {
+            driver: _,
+            model: _,
+            route: _,
+            services: _,
+            login,
+            args,
+            hooks,
+            mcp,
+            sandbox,
+        } = self;
+        login.is_some()
+            || *hooks
+            || !mcp.is_empty()
+            || !args.is_empty()
+            || *sandbox != Grants::default()
     }
 }

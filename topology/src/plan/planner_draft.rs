@@ -60,9 +60,7 @@ impl Plan {
         }
         let mut plan = self.clone();
         layer.apply_to(&mut plan, self.checks.len())?;
-        if !plan.contract.contains(&self.contract) {
-            plan.contract = format!("{}\n{}", self.contract, plan.contract);
-        }
+        plan.keep_contract(&self.contract);
         add_packages(&mut plan, std::slice::from_ref(&layer), &layer)?;
         layer.check_against_base(base)?;
         layer.expand_each(&mut plan, base)?;
@@ -88,6 +86,13 @@ impl Plan {
         let mut ordered = toml::Table::from_iter(table.remove_entry("goal"));
         ordered.extend(table);
         Ok((plan, ordered.to_string()))
+    }
+
+    /// Puts the user's contract in front of one that an agent wrote, unless the agent has kept it.
+    pub fn keep_contract(&mut self, of_user: &str) {
+        if !self.contract.contains(of_user) {
+            self.contract = format!("{of_user}\n{}", self.contract);
+        }
     }
 
     /// Returns the agents that the user has assigned to packages. Any other agent may have grants

@@ -64,7 +64,9 @@ pub async fn deliver_if_requested(store: &Store, run: &Run) -> Result<(), Error>
     deliver_for_user(store, &claim, &stored, &options).await
 }
 
-async fn requested_pull_request(
+/// Returns the pull request that the user asked for when they started this run or an earlier one
+/// that it continues.
+pub(crate) async fn requested_pull_request(
     store: &Store,
     run: &Run,
 ) -> Result<Option<PullRequestTarget>, Error> {

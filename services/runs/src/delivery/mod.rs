@@ -14,5 +14,5 @@ mod pull_request;
 
 pub(crate) use self::branch::{VerifiedBranch, unverified_commits};
 pub use self::for_daemon::{cancel, deliver};
-pub(crate) use self::for_user::deliver_for_user;
+pub(crate) use self::for_user::{deliver_for_user, requested_pull_request};
 pub use self::for_user::{deliver_if_requested, request_pull_request, require_forge_access};

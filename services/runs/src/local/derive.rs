@@ -39,11 +39,15 @@ impl LocalRunService {
         request: ReviseRequest,
     ) -> Result<DerivedRun, ServiceError> {
         validate_words(&request.text)?;
+        if self.is_for_agent {
+            self.check_agent_may_revise(parent).await?;
+        }
+        let text = block_in_place(|| redact_answer(&parent.run, request.text.trim()));
         let packages = request.packages.iter();
         let packages = packages.map(|id| require_package(&parent.run, id));
         let feedback = RevisionRequest::Feedback {
             packages: packages.collect::<Result<_, _>>()?,
-            text: block_in_place(|| redact_answer(&parent.run, request.text.trim())),
+            text: self.with_sender(text),
         };
         self.revise_stored(parent, feedback).await
     }

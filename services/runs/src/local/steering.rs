@@ -10,7 +10,7 @@ use ropewalk_topology::{
 };
 use tokio::task::block_in_place;
 
-use super::{LocalRunService, agent_restrictions};
+use super::LocalRunService;
 use crate::error::ServiceError;
 use crate::package_ids::require_package;
 use crate::requests::{TellRequest, validate_words};
@@ -26,16 +26,15 @@ impl LocalRunService {
         validate_words(&request.text)?;
         let package = require_package(&stored.run, &request.package)?;
         stored.run.check_steerable(&package)?;
-        let mut text = block_in_place(|| redact_answer(&stored.run, request.text.trim()));
         if self.is_for_agent {
-            let is_active = self.is_active(stored.run.id()).await?;
-            text = agent_restrictions::prepare_message(&stored.run, is_active, &package, &text)?;
+            self.check_agent_may_tell(stored, &package).await?;
         }
+        let text = block_in_place(|| redact_answer(&stored.run, request.text.trim()));
         let id = RunId::random().to_string();
         let message = Event::MessageSent(UserMessage {
             id: id.clone(),
             package: package.clone(),
-            text,
+            text: self.with_sender(text),
             restart: request.restart,
         });
         let (outcome, run) = self.post_and_record(stored, message).await?;
@@ -54,6 +53,11 @@ impl LocalRunService {
     ) -> Result<RequestOutcome, ServiceError> {
         let package = require_package(&stored.run, package)?;
         stored.run.check_cancellable(&package)?;
+        if self.is_for_agent {
+            let id = stored.run.id().short();
+            let hint = format!("`ropewalk cancel {id} --package {package}` cancels the package");
+            self.check_agent_may_steer(stored, &hint).await?;
+        }
         let request = Event::PackageCancelled {
             package: package.clone(),
         };

@@ -141,26 +141,9 @@ impl LocalRunService {
             repository: &opened.repository,
             store: &self.store,
         };
-        let is_remote = opened.remote.is_some();
-        let mut project = if is_remote {
-            block_in_place(|| committed_project_file(&opened.repository))?
-        } else {
-            loader.read_project_file().await?
-        };
-        if let Some(project) = &mut project
-            && self.is_for_agent
-        {
-            agent_restrictions::require_explicit_trust(loader, project).await?;
-        }
-        if let Some(project) = &mut project
-            && project.origin == SettingsOrigin::Repository
-        {
-            if self.is_trusted(project, request).await? {
-                project.origin = SettingsOrigin::User;
-            } else if is_remote || !self.caller.is_operator() {
-                require_no_grants(project)?;
-            }
-        }
+        let project = self
+            .read_project_file(opened, &request.repository, request.options.trust)
+            .await?;
         // Validation runs git, which must not hold up the server's other tasks.
         let load = self.apply_bundle(loader, project, &request.input, purpose);
         block_in_place(|| Handle::current().block_on(load))
@@ -186,20 +169,44 @@ impl LocalRunService {
         }
     }
 
-    /// Whether the caller trusts this content of the project file, either from before or by asking
-    /// to trust it in this request.
-    async fn is_trusted(
+    /// Reads `ropewalk.toml` of the repository that was submitted as `name`, and decides whether
+    /// the caller trusts it. With `trusts_now`, the caller trusts this content from now on.
+    pub(super) async fn read_project_file(
         &self,
-        project: &SettingsFile,
-        request: &SubmitRequest,
-    ) -> Result<bool, Error> {
+        opened: &OpenedRepository,
+        name: &str,
+        trusts_now: bool,
+    ) -> Result<Option<SettingsFile>, Error> {
+        let loader = PlanLoader {
+            repository: &opened.repository,
+            store: &self.store,
+        };
+        let is_remote = opened.remote.is_some();
+        let project = if is_remote {
+            block_in_place(|| committed_project_file(&opened.repository))?
+        } else {
+            loader.read_project_file().await?
+        };
+        let Some(mut project) = project else {
+            return Ok(None);
+        };
+        if self.is_for_agent {
+            agent_restrictions::require_explicit_trust(loader, &mut project).await?;
+        }
         // Each tenant has its own trust. It is stored under the submitted name of the repository,
         // because a remote has that name on every machine.
-        let scope = PathBuf::from(format!("{} {}", self.caller, request.repository));
-        if request.options.trust {
+        let scope = PathBuf::from(format!("{} {name}", self.caller));
+        if trusts_now {
             self.store.trust(&scope, project.digest()).await?;
         }
-        Ok(self.store.is_trusted(&scope, project.digest()).await?)
+        if project.origin == SettingsOrigin::Repository {
+            if self.store.is_trusted(&scope, project.digest()).await? {
+                project.origin = SettingsOrigin::User;
+            } else if is_remote || !self.caller.is_operator() {
+                require_no_grants(&project)?;
+            }
+        }
+        Ok(Some(project))
     }
 
     /// Pins the base commit under the run's ref, so that git keeps it, and stores the run.

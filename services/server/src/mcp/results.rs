@@ -81,6 +81,10 @@ pub struct RunState {
     packages: Vec<PackageState>,
     /// Up to 50 checks, with what they showed on the merged result. Failures come first.
     checks: Vec<CheckState>,
+    /// Up to 50 of the plan's criteria, with what the evidence says. Those that are met come last.
+    criteria: Vec<CriterionState>,
+    /// Up to 50 packages that the run went on without. Their work is not in the result.
+    dropped: Vec<PackageId>,
     /// What the user can do next. Show these commands to the user, and do not run them.
     user_commands: Vec<UserCommand>,
 }
@@ -98,6 +102,12 @@ struct PackageState {
 #[derive(Serialize, JsonSchema)]
 struct CheckState {
     id: CheckId,
+    status: Assessment,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct CriterionState {
+    id: String,
     status: Assessment,
 }
 
@@ -132,6 +142,12 @@ impl RunState {
             id: check.id,
             status: check.status,
         });
+        let criteria = &mut report.criteria;
+        criteria.sort_by_key(|criterion| criterion.status == Assessment::Pass);
+        let criteria = report.criteria.into_iter().map(|criterion| CriterionState {
+            id: criterion.id,
+            status: criterion.status,
+        });
         let steps = if is_active {
             answers_to_questions(run)
         } else {
@@ -153,6 +169,8 @@ impl RunState {
             package_counts,
             packages: packages.take(MAX_LISTED).collect(),
             checks: checks.take(MAX_LISTED).collect(),
+            criteria: criteria.take(MAX_LISTED).collect(),
+            dropped: report.dropped.into_iter().take(MAX_LISTED).collect(),
             user_commands: user_commands.take(MAX_LISTED).collect(),
         }
     }

@@ -210,7 +210,8 @@ impl Tools {
     }
 
     /// Starts a new run that changes a verified run's result as the text asks, and verifies it
-    /// again. The earlier run and its branch stay as they are. Call wait_run with the new id.
+    /// again. The earlier run and its branch stay as they are. Call wait_run with the new id. Only
+    /// the user can revise a run that has grants of its own, a raised limit or a pull request.
     #[tool(annotations(destructive_hint = false))]
     async fn revise_run(
         &self,
