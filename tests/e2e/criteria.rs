@@ -234,3 +234,91 @@ fn an_objection_survives_a_kill_at_every_event() {
         true
     });
 }
+
+#[test]
+fn a_failed_retry_leaves_the_objection_and_the_green_work_in_the_report() {
+    let project = project();
+    let run = project.run(&PLAN.replace("then echo smooth;", "then exit 1;"));
+    let report = run.exits(1).json();
+    let note = report["notices"][0].as_str().unwrap();
+    assert!(note.contains("the judge sent b back: Criterion polished is not met"));
+    let commit = note.split_once("commit ").unwrap().1[..10].into();
+    assert_eq!(project.file_at(&commit, "b.txt"), "rough");
+}
+
+#[test]
+fn a_command_is_shown_the_change_that_the_judge_objects_to() {
+    let project = project();
+    let plan = PLAN.replace("grep -q 'lacks polish'", "grep -qx +rough");
+    assert_eq!(
+        project.run(&plan).exits(0).package_fields("attempts"),
+        [1, 2]
+    );
+}
+
+#[test]
+fn the_report_says_how_to_go_on_when_the_judge_cannot_tell() {
+    let project = project();
+    let run = project.run(&PLAN.replace("polished: fail", "polished: unknown"));
+    assert_eq!(statuses(&run.exits(3).json()), ["pass", "unknown"]);
+    project.ropewalk(&["show"]).prints("--package ID TEXT");
+}
+
+#[test]
+fn the_judge_is_told_which_packages_were_dropped() {
+    let project = project();
+    let plan = r#"
+        goal = "Write two files"
+        judge = "judge"
+        checks.ok.run = "true"
+        agents.judge.command = "grep -qx 'b: Write b' && echo VERDICT: accept || echo VERDICT: reject"
+        packages = [
+            { id = "a", writes = ["a.txt"], command = "echo a > a.txt" },
+            { id = "b", task = "Write b", writes = ["b.txt"], command = "false", optional = true },
+        ]
+    "#;
+    assert_eq!(project.run(plan).exits(0).json()["dropped"][0], "b");
+}
+
+#[test]
+fn a_rebase_from_which_a_package_is_dropped_is_judged_again() {
+    let project = project();
+    let plan = r#"
+        goal = "Write two files"
+        judge = "judge"
+        limits.attempts = 1
+        checks.ok.run = "test ! -e moved -o ! -e b.txt -a -e a.txt"
+        agents.judge.command = "test -e b.txt && echo VERDICT: accept || echo VERDICT: reject"
+        packages = [
+            { id = "a", writes = ["a.txt"], command = "echo a > a.txt" },
+            { id = "b", writes = ["b.txt"], command = "echo b > b.txt" },
+        ]
+    "#;
+    project.run(plan).exits(0);
+    // The check is red at the new base too, so no package is blamed and no agent is launched.
+    project.commit(&[("moved", "")]);
+    let rebased = project.ropewalk(&["rebase", "--json"]).exits(1);
+    assert_eq!(rebased.package_fields("attempts"), [0, 0]);
+    project
+        .ropewalk(&["resume", "--drop", "b"])
+        .exits(1)
+        .prints("the judge rejects the change");
+}
+
+#[test]
+fn the_report_suggests_no_drop_that_would_leave_a_criterion_without_evidence() {
+    for (needed, is_suggested) in [("a", true), ("b", false)] {
+        let project = project();
+        let plan = format!(
+            r#"goal = "Write two files"
+            criteria = [{{ id = "works", text = "It works", checks = ["{needed}"] }}]
+            packages = [
+                {{ id = "a", writes = ["a.txt"], command = "echo a > a.txt", check = "true" }},
+                {{ id = "b", writes = ["b.txt"], command = "echo b > b.txt", check = "false" }},
+            ]"#
+        );
+        project.run(&plan).exits(1);
+        let report = project.ropewalk(&["show"]).stdout;
+        assert_eq!(report.contains("--drop-failed"), is_suggested, "{report}");
+    }
+}

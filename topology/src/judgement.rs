@@ -82,20 +82,16 @@ impl Judgement {
     }
 
     /// Returns what a rejection objects to, without what the judge says about the criteria that it
-    /// does not fail. The failed criteria come first.
+    /// finds to be met. The other criteria come first.
     pub fn objection(&self) -> String {
-        let failed = self.criteria.iter().filter(|answer| answer.is_failure());
-        let failed = failed.map(|answer| match answer.reason.as_str() {
-            "" => format!("Criterion {} is not met.", answer.id),
-            reason => format!("Criterion {} is not met: {reason}", answer.id),
-        });
+        let unmet = self.criteria.iter().filter_map(CriterionAnswer::objection);
         let is_parsed = |line: &str| {
             let is_answer = |answer: &CriterionAnswer| read_answer(line, &answer.id).is_some();
             self.criteria.iter().any(is_answer)
                 || (!self.packages.is_empty() && package_list(line).is_some())
         };
         let prose = self.opinion.reasons.lines().filter(|line| !is_parsed(line));
-        let lines: Vec<String> = failed.chain(prose.map(str::to_owned)).collect();
+        let lines: Vec<String> = unmet.chain(prose.map(str::to_owned)).collect();
         match lines.join("\n").trim() {
             "" => "The judge gave no reason.".to_owned(),
             objection => objection.to_owned(),
@@ -127,6 +123,19 @@ impl CriterionAnswer {
         })
     }
 
+    /// Says what keeps the criterion from passing. Returns `None` if it passes.
+    fn objection(&self) -> Option<String> {
+        let problem = match self.status {
+            Assessment::Pass => return None,
+            Assessment::Unknown => "is not shown to be met",
+            Assessment::Fail => "is not met",
+        };
+        Some(match self.reason.as_str() {
+            "" => format!("Criterion {} {problem}.", self.id),
+            reason => format!("Criterion {} {problem}: {reason}", self.id),
+        })
+    }
+
     fn is_failure(&self) -> bool {
         self.status == Assessment::Fail
     }
@@ -139,8 +148,8 @@ fn read_answer<'a>(line: &'a str, id: &str) -> Option<(Assessment, &'a str)> {
     let word_end = rest.find(|c: char| !c.is_alphabetic());
     let (word, reason) = rest.split_at(word_end.unwrap_or(rest.len()));
     let status = match word.to_lowercase().as_str() {
-        "pass" => Assessment::Pass,
-        "fail" => Assessment::Fail,
+        "pass" | "passed" | "passes" => Assessment::Pass,
+        "fail" | "failed" | "fails" | "failure" => Assessment::Fail,
         "unknown" => Assessment::Unknown,
         _ => return None,
     };

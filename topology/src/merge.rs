@@ -35,4 +35,19 @@ pub struct RejectedPackage {
     pub package: PackageId,
     /// The failure that counts against the package.
     pub failure: Failure,
+    /// Whether the package returns to the change that it had before its review. That change is then
+    /// checked in place of another attempt.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub undoes_revision: bool,
+}
+
+impl RejectedPackage {
+    /// Sends a package back for another attempt.
+    pub fn new(package: PackageId, failure: Failure) -> Self {
+        Self {
+            package,
+            failure,
+            undoes_revision: false,
+        }
+    }
 }

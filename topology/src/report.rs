@@ -380,7 +380,7 @@ impl Run {
             },
             isolation: self.isolation(),
             images: self.plan().images().map(ToString::to_string).collect(),
-            notices: self.notices().to_vec(),
+            notices: self.notes(),
             check_runs: self.check_runs(),
             wall_ms: self.wall_ms(),
             topology: self.plan().topology,

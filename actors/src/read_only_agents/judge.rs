@@ -38,7 +38,7 @@ pub(crate) async fn run_judge(
     match judge.consult(&prompt, parse).await? {
         Answer::Accepted(judgement) => Ok(judge.record(Event::JudgeRuled(judgement))?),
         Answer::Rejected(reason) => {
-            let cause = format!("the judge gave no verdict: {reason}");
+            let cause = format!("the judge gave no usable answer: {reason}");
             Err(context.halt(&judge.role, cause, None))
         }
     }

@@ -2,8 +2,7 @@
 
 use ropewalk_topology::prompts::ConversationPlan;
 use ropewalk_topology::{
-    Agent, AgentOutcome, Attempt, CaptureResult, CommitId, Event, Item, LastAttempt, PathSet, Role,
-    text,
+    Agent, AgentOutcome, Attempt, CaptureResult, CommitId, Event, Item, PathSet, Role, text,
 };
 use ropewalk_worktrees::{ActiveInstant, SetupCause, Worktree};
 use tracing::{Instrument, Span};
@@ -271,11 +270,7 @@ impl PackageSession {
     /// Returns the whole prompt, and which conversation the agent continues if it is a program that
     /// can have one. `edits_kept` says whether it starts from the edits of an earlier attempt.
     async fn prompt(&self, edits_kept: bool) -> Result<(String, Option<ConversationPlan>), Error> {
-        let last_attempt = LastAttempt {
-            output: self.last_failure_output().await?,
-            conflict: self.conflict_diffs().await?,
-            edits_kept,
-        };
+        let last_attempt = self.last_attempt(edits_kept).await?;
         let Self { role, package, .. } = self;
         let agent = self.agent();
         let format = (agent.is_model_driven() && driver_for(&agent).needs_worktree())
@@ -289,24 +284,6 @@ impl PackageSession {
         });
         let prompt = prompt + &self.subject_request().await?;
         Ok((self.context.redact(&prompt), conversation))
-    }
-
-    /// A reviser is told about its own discarded revision, and not about failures that the package
-    /// has overcome.
-    async fn last_failure_output(&self) -> Result<Option<String>, Error> {
-        let digest = self.read(|run| {
-            let state = run.package_state(&self.package);
-            let failure = match self.role {
-                Role::Reviser(_) => &state.review_progress.discarded,
-                _ => &state.failure,
-            };
-            failure.as_ref()?.output
-        });
-        let Some(digest) = digest else {
-            return Ok(None);
-        };
-        let output = self.context.journal.artifact(digest).await?;
-        Ok(Some(String::from_utf8_lossy(&output).into_owned()))
     }
 
     /// The environment variables that tell an agent which attempt it is making.
@@ -330,7 +307,8 @@ impl PackageSession {
         variables
     }
 
-    fn agent(&self) -> Agent {
+    /// The agent that makes the current or the next attempt.
+    pub fn agent(&self) -> Agent {
         self.read(|run| run.agent_for(&self.package))
     }
 

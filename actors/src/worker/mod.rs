@@ -7,9 +7,9 @@ mod action_executor;
 mod attempt;
 mod candidate;
 mod capture;
-mod conflict;
 mod final_commit;
 mod formatting;
+mod last_attempt;
 
 use std::collections::HashSet;
 use std::sync::Arc;

@@ -1,7 +1,7 @@
 //! Describes each event of a run in one line of text.
 
 use ropewalk_topology::agent::{AgentEvent, AgentSessionEnd};
-use ropewalk_topology::gate::PackageConflict;
+use ropewalk_topology::gate::{PackageConflict, RejectedPackage};
 use ropewalk_topology::{
     Assessment, CallEnded, CallOutcome, CandidateComparison, CaptureResult, CheckStatus, Event,
     EventRecord, Evidence, Judgement, PackageId, RepoPath, Run, TranscriptEntry, TreeId, text,
@@ -247,7 +247,10 @@ pub fn describe_event(run: &Run, event: &Event) -> String {
             } else {
                 "rejects"
             };
-            format!("{decision}: {}", text::first_line(&opinion.reasons, 200))
+            match text::first_line(&opinion.reasons, 200) {
+                reasons if reasons.is_empty() => decision.to_owned(),
+                reasons => format!("{decision}: {reasons}"),
+            }
         }
 
         Event::LessonsInjected { lessons } => {
@@ -309,12 +312,7 @@ pub fn describe_event(run: &Run, event: &Event) -> String {
                 text::count(*packages, "package")
             )
         }
-        Event::PackagesSentBack { blamed } => text::list(
-            blamed
-                .iter()
-                .map(|blame| format!("sent {} back: {}", blame.package, blame.failure.detail)),
-            10,
-        ),
+        Event::PackagesSentBack { blamed } => text::list(blamed.iter().map(describe_rejection), 10),
         Event::ConflictOrdered { conflict } => describe_conflict(conflict),
         Event::GateClosed { merged: None } => {
             "nothing passed, so there is nothing to merge".to_owned()
@@ -471,6 +469,15 @@ fn tree_name(run: &Run, tree: &TreeId) -> String {
         "the base".to_owned()
     } else {
         format!("tree {tree:.10}")
+    }
+}
+
+fn describe_rejection(blame: &RejectedPackage) -> String {
+    let detail = &blame.failure.detail;
+    if blame.undoes_revision {
+        format!("undid the revision of {}: {detail}", blame.package)
+    } else {
+        format!("sent {} back: {detail}", blame.package)
     }
 }
 

@@ -99,13 +99,16 @@ fn ways_past_failed_packages(run: &Run) -> Vec<Step> {
     let mut failed = statuses.filter(|(package, status)| {
         matches!(status, PackageStatus::Failed(_)) && !run.package_state(package).is_dropped()
     });
-    if let Some((package, _)) = failed.next() {
+    let first_failed = failed.next().map(|(package, _)| package.as_str());
+    // If only the judge is not satisfied, the user chooses the package that has to change.
+    if let Some(package) = first_failed.or(run.is_stopped_by_judge().then_some("ID")) {
         let tell = format!("ropewalk tell {id} --package {package} TEXT");
         steps.push((tell, "give its agent a hint"));
         let shell = format!("ropewalk shell {id} --package {package}");
         steps.push((shell, "fix it by hand"));
     }
-    if run.merged().is_some() && !run.failed_packages().is_empty() {
+    let droppable = run.failed_packages();
+    if run.merged().is_some() && !droppable.is_empty() && !run.dropping_loses_evidence(&droppable) {
         let drop = format!("ropewalk resume {id} --drop-failed");
         steps.push((drop, "go on without what failed"));
     }

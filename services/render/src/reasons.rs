@@ -45,7 +45,7 @@ pub fn verdict_reasons(run: &Run) -> Vec<String> {
         (Some(StopReason::Cancelled), _) | (_, None) => Vec::new(),
         (None, Some(evaluation)) => evaluation_lines(run, evaluation),
     };
-    lines.extend(run.notices().iter().map(|notice| format!("Note: {notice}")));
+    lines.extend(run.notes().iter().map(|note| format!("Note: {note}")));
     if run.revision().is_some() && run.verified_result() == Ok(run.starting_point()) {
         lines.push("Note: the revision changed nothing".to_owned());
     }

@@ -201,3 +201,19 @@ fn in_the_example_the_list_is_cheaper_on_easy_work_and_more_expensive_on_hard_wo
         json!(["cheap-first", 18, 9 * 130_000, 9 * 110_000])
     );
 }
+
+#[test]
+fn the_warning_about_too_few_attempts_goes_once_they_are_raised() {
+    let project = project();
+    let failed = project.run(&plan(
+        r#"agent = ["cheap", "strong"]
+        limits.attempts = 1
+        agents.cheap.command = "false"
+        agents.strong.command = "echo good > a"
+        checks.made.run = "cat a"
+        packages = [{ id = "a", writes = ["a"] }]"#,
+    ));
+    failed.exits(1).prints("never gets to the agent strong");
+    let resumed = project.ropewalk(&["resume", "--attempts", "2", "--json"]);
+    assert_eq!(resumed.exits(0).json()["notices"], serde_json::json!([]));
+}

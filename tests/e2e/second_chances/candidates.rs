@@ -1,6 +1,6 @@
 //! The choice among candidates that have all failed, or that are equally good.
 
-use super::{dollars, plan, project, result};
+use super::{NO_WORSE_SUITE, dollars, plan, project, result};
 
 #[test]
 fn the_next_round_starts_from_the_failed_candidate_with_the_best_evidence() {
@@ -94,4 +94,37 @@ fn the_judge_is_not_asked_if_the_evidence_decides_or_the_changes_are_the_same() 
         .exits(0);
     assert_eq!(run.package("a")["candidates"]["chosen"], 2);
     assert_eq!(dollars(&run.json()), 0);
+}
+
+#[test]
+fn the_candidate_that_fixes_the_most_tests_of_a_no_worse_check_wins() {
+    let project = project();
+    let run = project.run(&plan(&format!(
+        r#"candidates = 4
+        {NO_WORSE_SUITE}
+        [[packages]]
+        id = "a"
+        writes = ["a"]
+        command = "echo none extra cut one | cut -d ' ' -f $ROPEWALK_CANDIDATE > a""#
+    )));
+    assert_eq!(result(&project, &run.exits(0)), "one");
+}
+
+#[test]
+fn a_command_is_shown_the_best_candidate_of_the_last_round() {
+    let project = project();
+    let run = project.run(&plan(
+        r#"candidates = 2
+        checks.done.run = "grep -q done a"
+        checks.tidy.run = "! grep -qs messy a"
+        [[packages]]
+        id = "a"
+        writes = ["a"]
+        checks = ["done"]
+        command = '''
+        case $ROPEWALK_ATTEMPT$ROPEWALK_CANDIDATE in
+          11) echo messy ;; 12) echo clean ;; *) echo $(sed -n 's/^+\([a-z]\)/\1/p') done ;;
+        esac > a'''"#,
+    ));
+    assert_eq!(result(&project, &run.exits(0)), "clean done");
 }

@@ -1,6 +1,7 @@
 //! Kills a run that uses every kind of second chance at each of its events, and resumes it.
 
 use super::candidates::PREFER_NEAT;
+use super::reviews::fix_with_separate_test;
 use super::{plan, project, result};
 use crate::harness::{CAN_USE_STRACE, at_each, can_run};
 
@@ -50,6 +51,33 @@ fn a_kill_after_any_event_changes_no_decision() {
         assert_eq!(package["candidates"]["chosen"], 2);
         assert_eq!(package["revisions"], 3);
         assert_eq!(project.events_of_kind("review_given").len(), 2);
+        true
+    });
+}
+
+#[test]
+fn a_kill_while_a_revision_is_undone_loses_no_work() {
+    if !can_run(CAN_USE_STRACE) {
+        return;
+    }
+    let limits = "limits = { attempts = 1, jobs = 1 }";
+    let plan = fix_with_separate_test(["long fix", "short", "unused"], limits);
+    let undisturbed = project();
+    undisturbed.run(&plan).exits(0);
+    let mut events = undisturbed.events();
+    let adoption = events
+        .iter()
+        .position(|event| event["kind"] == "review_settled");
+    events.drain(..adoption.unwrap());
+    at_each(&events, |event| {
+        let project = project();
+        let command = format!("run {}", project.write_plan(&plan));
+        if project.kill_at(event, true, &command).is_none() {
+            return false;
+        }
+        let run = project.ropewalk(&["resume", "--json"]).exits(0);
+        assert_eq!(result(&project, &run), "long fix");
+        assert_eq!(run.package("a")["attempts"], 1);
         true
     });
 }

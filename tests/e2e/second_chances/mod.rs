@@ -9,6 +9,17 @@ use serde_json::Value;
 
 use crate::harness::{CommandOutput, Project};
 
+/// A suite whose tests `one` and `two` fail until the file `a` has those words. The word `extra`
+/// adds a passing test, and the word `cut` removes the test `two`.
+const NO_WORSE_SUITE: &str = r#"checks.suite = { expect = "no-worse", junit = "out.xml", run = """
+    has() { grep -qsw $1 a; }
+    { echo '<testsuite><testcase name="old"/>'
+      for name in one $(has cut || echo two) $(! has extra || echo extra); do
+        echo "<testcase name='$name'>$(has $name || echo '<failure/>')</testcase>"
+      done
+      echo '</testsuite>'; } > out.xml
+    ! grep -q failure out.xml""" }"#;
+
 fn project() -> Project {
     Project::new(&[
         ("README", ""),

@@ -97,6 +97,14 @@ impl EvaluationInput {
             .map(|(id, entry)| (id, &entry.paths[..]))
     }
 
+    /// Returns the packages that the run goes on without.
+    pub(crate) fn dropped_packages(&self) -> impl Iterator<Item = &PackageId> {
+        let entries = self.plan.packages.keys().zip(&self.packages);
+        entries
+            .filter(|(_, entry)| entry.is_dropped)
+            .map(|(id, _)| id)
+    }
+
     /// Returns the input hashes of the hidden checks' evidence on the result.
     pub(crate) fn hidden_evidence(&self) -> HashSet<Digest> {
         let hidden = self.plan.checks.iter().filter(|(_, check)| check.hidden);

@@ -104,10 +104,8 @@ impl<B: GateEffects> MergeGate<'_, B> {
                     detail,
                     ..before.failure(plan, "")
                 };
-                blamed.extend(writers.into_iter().map(|package| RejectedPackage {
-                    package,
-                    failure: failure.clone(),
-                }));
+                let reject = |package| RejectedPackage::new(package, failure.clone());
+                blamed.extend(writers.into_iter().map(reject));
             } else {
                 blamed.extend(self.blame_fixers(after, passed, result).await?);
             }

@@ -160,6 +160,9 @@ impl<B: GateEffects> MergeGate<'_, B> {
             .collect();
         blamed.sort_by(|a, b| (&a.package, a.failure.hidden).cmp(&(&b.package, b.failure.hidden)));
         blamed.dedup_by(|a, b| a.package == b.package);
+        for blame in &mut blamed {
+            blame.undoes_revision = run.should_undo_revision(&blame.package, &blame.failure);
+        }
         if !blamed.is_empty() {
             return Ok(Event::PackagesSentBack { blamed });
         }
@@ -313,10 +316,7 @@ impl<B: GateEffects> MergeGate<'_, B> {
         failure.must_pass = (packages.len() == 1).then(|| evidence.check.clone());
         packages
             .into_iter()
-            .map(|package| RejectedPackage {
-                package,
-                failure: failure.clone(),
-            })
+            .map(|package| RejectedPackage::new(package, failure.clone()))
             .collect()
     }
 

@@ -70,14 +70,19 @@ impl Plan {
         criteria.filter(|criterion| self.evidence_sources(criterion).needs_judge())
     }
 
+    /// Returns the packages whose own check a criterion needs.
+    pub(crate) fn check_owners(&self, criterion: &Criterion) -> impl Iterator<Item = &PackageId> {
+        let checks = self.evidence_sources(criterion).checks.into_iter();
+        checks.filter_map(|check| self.checks[check].owner.as_ref())
+    }
+
     /// Warns about each criterion that would lose its evidence if an optional package were dropped.
     pub(super) fn criteria_warnings(&self) -> Vec<String> {
         if self.judge().is_some() {
             return Vec::new();
         }
         let warning = |criterion: &Criterion| {
-            let checks = self.evidence_sources(criterion).checks.into_iter();
-            let owners = checks.filter_map(|check| self.checks[check].owner.as_ref());
+            let owners = self.check_owners(criterion);
             let optional = text::list(owners.filter(|id| self.packages[*id].optional), 3);
             (!optional.is_empty()).then(|| {
                 format!(

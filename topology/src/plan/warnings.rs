@@ -18,7 +18,7 @@ impl Plan {
         warnings.extend(format.and_then(|run| pipe_warning("`format`", run)));
         warnings.extend(self.item_warnings());
         warnings.extend(self.criteria_warnings());
-        warnings.extend(self.attempt_warnings());
+        warnings.extend(self.attempt_warnings(self.limits.attempts));
         for (id, check) in self.distinct_checks() {
             warnings.extend(pipe_warning(&format!("check {id}"), &check.run));
             if check.expect != Expect::NoWorse {
@@ -42,9 +42,9 @@ impl Plan {
         warnings
     }
 
-    /// Warns if `limits.attempts` is too low for a list of agents or for the rounds of a review.
-    fn attempt_warnings(&self) -> Vec<String> {
-        let attempts = self.limits.attempts as usize;
+    /// Warns if this many attempts are too few for a list of agents or for the rounds of a review.
+    pub(crate) fn attempt_warnings(&self, attempts: u32) -> Vec<String> {
+        let attempts = attempts as usize;
         let mut warnings = Vec::new();
         let longest_list = self
             .packages

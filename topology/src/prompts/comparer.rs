@@ -37,6 +37,7 @@ impl Run {
                 criteria_section(plan),
                 ("Their task", plan.packages[package].task.clone()),
                 later_requests(self.user_requests(package)),
+                self.background_section(package),
                 ("Rubric", RUBRIC.to_owned()),
                 ("Changes", changes.collect()),
                 ("Your answer", ANSWER.to_owned()),

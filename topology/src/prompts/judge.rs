@@ -2,7 +2,7 @@
 //! words.
 
 use super::{compose, criteria_section, later_requests, quoted_diff};
-use crate::{Evaluation, EvaluationInput, text};
+use crate::{Evaluation, EvaluationInput, PackageId, text};
 
 /// The list of packages is cut to this size. The judge can still name a package by its files.
 const MAX_LIST_BYTES: usize = 40_000;
@@ -40,6 +40,7 @@ impl EvaluationInput {
                 ("Rubric", RUBRIC.to_owned()),
                 ("Evidence", self.evidence_section(evaluation)),
                 ("Packages", self.packages_section()),
+                ("Dropped packages", self.dropped_section()),
                 ("Your last objection", self.objection_section()),
                 ("Change", quoted_diff(diff)),
                 ("Your answer", self.answer_section()),
@@ -69,6 +70,24 @@ impl EvaluationInput {
             .collect();
         let label = "Each package's id, and the files that it changed";
         text::fenced(label, &text::excerpt(&lines, MAX_LIST_BYTES))
+    }
+
+    /// Without this, the rubric would have the judge reject every run that has dropped a package.
+    fn dropped_section(&self) -> String {
+        let line = |id: &PackageId| {
+            let task = text::first_line(&self.plan().packages[id].task, 200);
+            format!("{id}: {task}\n")
+        };
+        let lines: String = self.dropped_packages().map(line).collect();
+        if lines.is_empty() {
+            return lines;
+        }
+        let label = "Each dropped package's id, and its task";
+        "The user lets the change go on without these packages, and is told that it is incomplete. \
+         That their tasks are undone is no reason to reject it, unless the rest cannot work \
+         without them or a criterion is not met.\n"
+            .to_owned()
+            + &text::fenced(label, &text::excerpt(&lines, MAX_LIST_BYTES))
     }
 
     fn objection_section(&self) -> String {

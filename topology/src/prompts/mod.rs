@@ -17,7 +17,7 @@ pub use continuation::{Continuation, ConversationPlan};
 pub use planner::RepositoryMap;
 pub use worker::{ConflictDiffs, LastAttempt};
 
-use crate::{CheckId, Plan, text};
+use crate::{CheckId, PackageId, Plan, Run, text};
 
 const MAX_DIFF_BYTES: usize = 120_000;
 
@@ -60,6 +60,23 @@ fn later_requests<'a>(requests: impl IntoIterator<Item = &'a str>) -> (&'static 
     let requests = requests.into_iter().map(|text| format!("- {text}\n"));
     let title = "The user's later requests, which win where they differ from the plan";
     (title, requests.collect())
+}
+
+impl Run {
+    /// Builds the section that tells a reviewer or a comparer why a package's work is done again.
+    fn background_section(&self, package: &PackageId) -> (&'static str, String) {
+        let mut section = String::new();
+        if self.package_state(package).inherited.is_some() {
+            section += "The task was done in an earlier run, and that work is in the tree. A diff \
+                        shows only what has been changed since.\n";
+        }
+        if let Some(objection) = self.objection_to(package) {
+            section += "A judge has rejected an earlier form of the whole change. The parts of its \
+                        objection that concern this task have to be put right.\n";
+            section += &text::fenced("What the judge said", objection);
+        }
+        ("Background", section)
+    }
 }
 
 fn quoted_diff(diff: &[u8]) -> String {

@@ -26,6 +26,7 @@ impl Run {
                 criteria_section(plan),
                 ("Its task", plan.packages[package].task.clone()),
                 later_requests(self.user_requests(package)),
+                self.background_section(package),
                 (
                     "Your earlier reviews, after which the change was revised",
                     self.earlier_reviews(package),

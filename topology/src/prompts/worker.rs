@@ -1,11 +1,13 @@
 //! The prompt of a worker's agent.
 
 use std::fmt::Write;
+use std::sync::Arc;
 
 use super::{compose, criteria_section};
 use crate::agent::ActionFormat;
 use crate::{
-    AgentKind, Expect, FailureReason, HandoffState, PackageId, PromptPart, Role, Run, lessons, text,
+    AgentKind, Change, Expect, FailureReason, HandoffState, PackageId, PromptPart, Role, Run,
+    lessons, text,
 };
 
 const MAX_OUTPUT_BYTES: usize = 16_000;
@@ -26,6 +28,8 @@ pub struct LastAttempt {
     pub output: Option<String>,
     /// Whether the last attempt's edits are in the new worktree.
     pub edits_kept: bool,
+    /// The patch of [`Run::change_to_improve`], if the agent starts without that change.
+    pub patch: Option<String>,
     /// What met in the conflict, if that is why the package is redone.
     pub conflict: Option<ConflictDiffs>,
 }
@@ -55,6 +59,20 @@ impl Run {
         );
         let sections = self.worker_sections(role, id, last);
         compose(&opening, &plan.prompts.worker, &sections)
+    }
+
+    /// Returns the change that an agent is asked to improve: the one that a reviewer or the judge
+    /// objects to, or the best candidate of the last round. A command starts with a clean worktree,
+    /// so its prompt has to show that change.
+    pub fn change_to_improve(&self, role: &Role, id: &PackageId) -> Option<&Arc<Change>> {
+        let state = self.package_state(id);
+        let is_asked = match role {
+            Role::Reviser(_) => true,
+            Role::Candidate(..) => state.failure.is_some(),
+            _ => state.failure.is_some() && self.objection_to(id).is_some(),
+        };
+        let is_shown = is_asked && state.has_own_change() && !self.discards_edits(role);
+        state.change.as_ref().filter(|_| is_shown)
     }
 
     /// Returns the title and the text of each section. An agent that continues a saved conversation
@@ -322,6 +340,10 @@ impl Run {
                              edits count as yours: keep what is right, and replace the rest.\n";
             }
             feedback += &text::fenced("Why it failed", &failure.detail);
+            if self.package_state(id).review_progress.is_undone {
+                feedback +=
+                    "The revision that followed the review broke a check, and was undone.\n";
+            }
         }
         if let Some(output) = last
             .output
@@ -337,6 +359,9 @@ impl Run {
                 &text::excerpt(others, MAX_PATCH_BYTES),
             );
             feedback += "Your edits to a file with a conflict are not in the worktree.\n";
+        } else if let Some(patch) = &last.patch {
+            let label = "Its change, which you can start from";
+            feedback += &text::fenced(label, &text::excerpt(patch, MAX_PATCH_BYTES));
         }
         if last.edits_kept {
             feedback += EDITS_KEPT;

@@ -55,21 +55,35 @@ impl Run {
             })
     }
 
-    /// Returns how many of a check's tests pass on an alternative's tree, although the check as a
-    /// whole does not. This tells apart two alternatives on which the check is red.
-    pub(super) fn tests_passed_despite_failure(
+    /// Tells apart two alternatives on which a check has the same status. For a red check, this is
+    /// how many of its tests pass. For a green check, it is how many tests were fixed, which a
+    /// `no-worse` check leaves open.
+    pub(super) fn test_score(
         &self,
         package: &PackageId,
         alternative: &PackageState,
         check: &CheckId,
     ) -> usize {
-        if self.must_fail(check, package) || self.meets(package, alternative, check) {
+        let counts = |evidence: Option<&Evidence>| match evidence?.tests {
+            TestSummary::Counted { passed, failed, .. } => Some((passed, failed)),
+            TestSummary::NotAsked | TestSummary::Unreadable(_) => None,
+        };
+        let Some((passed, failed)) = counts(self.evidence_on(alternative, check)) else {
+            return 0;
+        };
+        if self.must_fail(check, package) {
             return 0;
         }
-        match self.evidence_on(alternative, check).map(|it| &it.tests) {
-            Some(TestSummary::Counted { passed, .. }) => *passed,
-            _ => 0,
+        if !self.meets(package, alternative, check) {
+            return passed;
         }
+        let at_base = self.evidence(check, &self.base().tree, Sample::First);
+        let at_base = at_base.filter(|_| self.plan().checks[check].expect == Expect::NoWorse);
+        // Deleting a failing test changes only one of the two counts, and so does adding a test.
+        counts(at_base).map_or(0, |(passed_at_base, failed_at_base)| {
+            let more_passing = passed.saturating_sub(passed_at_base);
+            more_passing.min(failed_at_base.saturating_sub(failed))
+        })
     }
 
     /// Returns the result of a check on an alternative's tree, if the check has run there.

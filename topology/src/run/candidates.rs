@@ -34,7 +34,7 @@ struct Score {
     proofs: usize,
     /// The checks that gave the expected result.
     checks: usize,
-    /// The tests that pass within the other checks.
+    /// The tests that pass within the red checks, and those that are fixed in `no-worse` checks.
     tests: usize,
 }
 
@@ -104,7 +104,7 @@ impl Run {
             let proofs = met.clone().filter(|check| self.must_fail(check, package));
             let tests = checks
                 .iter()
-                .map(|check| self.tests_passed_despite_failure(package, candidate, check));
+                .map(|check| self.test_score(package, candidate, check));
             Score {
                 progress,
                 proofs: proofs.count(),

@@ -5,7 +5,7 @@ use super::error::{TransitionError, require};
 use crate::merge::MergedResult;
 use crate::{
     Assessment, Check, CheckId, CheckStatus, Digest, Evaluation, Evidence, Expect, Judgement,
-    Sample, Snapshot, Verdict,
+    ReviewOpinion, Sample, Snapshot, Verdict,
 };
 
 /// What has happened since the merge gate closed. The fields are filled in this order.
@@ -67,13 +67,7 @@ impl Run {
         };
         require(is_complete, TransitionError::WrongMerge)?;
         let epoch = self.epoch.ok_or(TransitionError::RunNotStarted)?;
-        // A criterion needs evidence about this very tree, so an earlier opinion cannot serve it.
-        if let Some(merged) = merged.filter(|_| self.is_clean_rebase())
-            && self.plan().criteria_for_judge().next().is_none()
-            && let Some(opinion) = self
-                .derivation()
-                .and_then(|earlier| earlier.judgement.clone())
-        {
+        if let Some((merged, opinion)) = merged.zip(self.standing_opinion().cloned()) {
             self.judgements
                 .insert(merged.result.tree.clone(), opinion.into());
         }
@@ -85,6 +79,16 @@ impl Run {
             finished: false,
         });
         Ok(())
+    }
+
+    /// Returns the judge's opinion of an earlier run's result, if this run merges exactly the same
+    /// changes. A criterion needs evidence about this very tree, so that opinion cannot serve it.
+    fn standing_opinion(&self) -> Option<&ReviewOpinion> {
+        let earlier = self.derivation()?;
+        let stands = self.is_clean_rebase()
+            && self.dropped() == earlier.dropped
+            && self.plan().criteria_for_judge().next().is_none();
+        earlier.judgement.as_ref().filter(|_| stands)
     }
 
     pub(super) fn add_judgement(&mut self, judgement: &Judgement) -> Result<(), TransitionError> {

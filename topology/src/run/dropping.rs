@@ -37,6 +37,15 @@ impl Run {
         self.ids(&failed.collect())
     }
 
+    /// Returns whether dropping these packages would leave a criterion with no way to get evidence,
+    /// so that the run could never be verified.
+    pub fn dropping_loses_evidence(&self, packages: &[PackageId]) -> bool {
+        let plan = self.plan();
+        let dropped = self.with_packages_that_need(self.index_set(packages));
+        let mut owners = plan.criteria.iter().flat_map(|it| plan.check_owners(it));
+        plan.judge().is_none() && owners.any(|owner| dropped.contains(plan.index_of(owner)))
+    }
+
     /// Checks that the run can go on without this package.
     pub fn check_droppable(&self, package: &PackageId) -> Result<(), SteeringError> {
         self.check_steerable(package)?;

@@ -112,7 +112,9 @@ impl Run {
     /// alone, the other side is among the packages that were merged before it.
     fn interaction(
         &self,
-        RejectedPackage { package, failure }: &RejectedPackage,
+        RejectedPackage {
+            package, failure, ..
+        }: &RejectedPackage,
     ) -> Option<Interaction> {
         let check = failure.must_pass.as_ref()?;
         self.visible_pass(check, &self.base().tree)?;

@@ -15,6 +15,7 @@ mod host_grants;
 mod injected_lessons;
 mod lesson_proposals;
 mod mcp_tools;
+mod notes;
 mod objections;
 mod package_state;
 mod plan_changes;

@@ -11,7 +11,7 @@ use fixedbitset::FixedBitSet;
 use super::error::{TransitionError, require};
 use super::{PackageState, Run};
 use crate::merge::RejectedPackage;
-use crate::{Failure, FailureReason, Judgement, PackageId, text};
+use crate::{CommitId, Failure, FailureReason, Judgement, PackageId, text};
 
 /// An objection that names no package goes to all of them, unless there are more than this many.
 /// Redoing a whole migration for one vague sentence would waste the budget.
@@ -23,6 +23,8 @@ const QUOTES: [char; 3] = ['`', '"', '\''];
 pub(crate) struct Objection {
     /// The packages that got the objection.
     pub packages: Vec<PackageId>,
+    /// The merged work that the judge rejected.
+    pub commit: CommitId,
     /// What the judge objects to.
     pub text: Arc<str>,
 }
@@ -68,10 +70,7 @@ impl Run {
         let packages = self.ids(&addressees.packages).into_iter();
         packages
             .filter(goes_back)
-            .map(|package| RejectedPackage {
-                package,
-                failure: failure.clone(),
-            })
+            .map(|package| RejectedPackage::new(package, failure.clone()))
             .collect()
     }
 
@@ -81,6 +80,15 @@ impl Run {
             .is_some_and(|judgement| !self.addressees(judgement).packages.is_clear())
     }
 
+    /// Returns whether the judge has given its opinion of green work, and the run is still not
+    /// verified. The judge has then rejected the work, or could not tell that a criterion is met.
+    pub fn is_stopped_by_judge(&self) -> bool {
+        self.verdict().is_some()
+            && !self.is_verified()
+            && self.judgement().is_some()
+            && self.is_green()
+    }
+
     /// Reopens the run, and has the packages retried with the judge's objection in their prompts.
     pub(super) fn send_objection_back(
         &mut self,
@@ -88,9 +96,11 @@ impl Run {
     ) -> Result<(), TransitionError> {
         require(self.evaluation().is_none(), TransitionError::VerdictGiven)?;
         self.require_passed(rejected)?;
-        let judgement = self.rejection().ok_or(TransitionError::NoObjection)?;
+        let rejection = self.rejection().zip(self.merged());
+        let (judgement, merged) = rejection.ok_or(TransitionError::NoObjection)?;
         let objection = Objection {
             packages: rejected.iter().map(|each| each.package.clone()).collect(),
+            commit: merged.result.commit.clone(),
             text: judgement.objection().into(),
         };
         self.reopen()?;
@@ -208,7 +218,7 @@ impl<'a> Mentions<'a> {
 
 impl PackageState {
     /// Returns whether the package has changed a file in this run.
-    pub(super) fn has_own_change(&self) -> bool {
+    pub(crate) fn has_own_change(&self) -> bool {
         self.change.iter().any(|change| !change.paths.is_empty())
     }
 }

@@ -282,12 +282,7 @@ impl PackageState {
             ) => {
                 self.blocked = Some(conflict.clone());
             }
-            (PackagePhase::Proposed, Event::PackagePassed) => {
-                if let Some(failure) = &mut self.failure {
-                    failure.must_pass = None;
-                }
-                self.phase = PackagePhase::Passed;
-            }
+            (PackagePhase::Proposed, Event::PackagePassed) => self.pass(),
             _ => return Err(TransitionError::WrongPhase),
         }
         Ok(())
@@ -314,6 +309,15 @@ impl PackageState {
         self.revision = None;
         self.review_progress = ReviewProgress::default();
         self.revised = None;
+    }
+
+    /// Makes the change ready for the merge gate. The check that sent the package back no longer
+    /// binds it, because that check may need work which the package has only borrowed.
+    pub(super) fn pass(&mut self) {
+        if let Some(failure) = &mut self.failure {
+            failure.must_pass = None;
+        }
+        self.phase = PackagePhase::Passed;
     }
 
     /// Sends the last change on to its checks after all, and gives back the attempt that it used.

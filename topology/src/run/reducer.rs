@@ -382,7 +382,11 @@ impl Run {
         let all_passed = blamed
             .iter()
             .all(|blame| self.package_state(&blame.package).has_passed());
-        require(all_passed, TransitionError::PackageNotPassed)
+        require(all_passed, TransitionError::PackageNotPassed)?;
+        let mut undone = blamed.iter().filter(|blame| blame.undoes_revision);
+        let all_revised =
+            undone.all(|blame| self.package_state(&blame.package).can_undo_revision());
+        require(all_revised, TransitionError::NoRevision)
     }
 
     fn add_evidence(&mut self, role: &Role, evidence: &Evidence) -> Result<(), TransitionError> {

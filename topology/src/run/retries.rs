@@ -18,9 +18,15 @@ impl Run {
         self.withdraw(&culprits);
 
         let mut repairs = Vec::new();
-        for RejectedPackage { package, failure } in blamed {
+        for blame in blamed {
+            let package = &blame.package;
             let later = self.plan().index_of(package);
-            self.packages[later].requeue(failure.clone());
+            let state = &mut self.packages[later];
+            if blame.undoes_revision {
+                state.undo_revision(blame.failure.clone());
+            } else {
+                state.requeue(blame.failure.clone());
+            }
             if self.plan().written_by(package).next().is_none() {
                 let foundation = self.without_unfixed_tests(&others, package);
                 repairs.extend(foundation.ones().map(|earlier| Edge {

@@ -2,11 +2,14 @@
 //!
 //! In each round the package's agent makes one revision, which replaces the change only if its
 //! evidence is no worse. The review ends when the reviewer accepts the change, when the agent
-//! leaves the change as it is, or when no round is left.
+//! leaves the change as it is, or when no round is left. Some harm shows only on the merged work,
+//! so the original is kept, and comes back if the merge gate blames the revision.
+
+use std::sync::Arc;
 
 use super::error::{TransitionError, require};
 use super::{PackagePhase, PackageState, Run, WorkerAction};
-use crate::{CheckId, Event, Failure, FailureReason, PackageId, ReviewOpinion, Role};
+use crate::{Change, CheckId, Event, Failure, FailureReason, PackageId, ReviewOpinion, Role};
 
 /// How far the review of a package's change has come.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -19,6 +22,20 @@ pub struct ReviewProgress {
     pub discarded: Option<Failure>,
     /// Whether an adopted revision has yet to be reviewed in its turn.
     pub(super) awaits_next_round: bool,
+    /// What the reviewer objects to in the current change, until a revision replaces that change.
+    pub(super) open_objection: Option<String>,
+    /// The work from before the review, for as long as a revision stands in its place.
+    original: Option<OriginalWork>,
+    /// Whether the merge gate has blamed the revision, so that the original is back.
+    pub is_undone: bool,
+}
+
+/// A change that a revision has replaced, with its agent's final message and its review.
+#[derive(Debug, Clone, PartialEq)]
+struct OriginalWork {
+    change: Option<Arc<Change>>,
+    summary: Option<String>,
+    objection: Option<String>,
 }
 
 impl Run {
@@ -31,7 +48,7 @@ impl Run {
                 return Some(WorkerAction::Delegate(vec![reviser]));
             }
             _ if self.is_stopped(state) => return None,
-            None if state.review.is_none() && !self.is_out_of_budget() => {
+            None if state.review.is_none() && !state.has_only_earlier_work() => {
                 return Some(WorkerAction::Review);
             }
             Some(revision) if revision.has_passed() && revision.differs_from(state) => {
@@ -51,6 +68,15 @@ impl Run {
             revision => self.discard_revision(package, revision.and_then(|it| it.failure.clone())),
         };
         Some(WorkerAction::Record(event.into()))
+    }
+
+    /// Returns whether a package that the merge gate blames should return to the change that it had
+    /// before its review. It should not if a hidden check has failed, because that would be a retry
+    /// on that check. If other packages build on the revision, a retry is better while one is left.
+    pub(crate) fn should_undo_revision(&self, package: &PackageId, failure: &Failure) -> bool {
+        let state = self.package_state(package);
+        let has_retry = state.attempts_used + 1 < self.limits.attempts;
+        state.can_undo_revision() && !failure.hidden && !(has_retry && self.has_dependents(package))
     }
 
     /// Returns the checks on which a revision is compared with its original. The original has
@@ -73,7 +99,7 @@ impl Run {
         let original = self.package_state(package);
         let check = checks.iter().find(|check| {
             let result = |alternative| {
-                let tests = self.tests_passed_despite_failure(package, alternative, check);
+                let tests = self.test_score(package, alternative, check);
                 (self.meets(package, alternative, check), tests)
             };
             result(revision) < result(original)
@@ -131,9 +157,34 @@ impl PackageState {
             && !self.steering.is_user_change
     }
 
+    /// Returns whether the package has changed nothing since the run that this one revises.
+    fn has_only_earlier_work(&self) -> bool {
+        self.inherited.is_some() && !self.has_own_change()
+    }
+
+    /// Returns whether the package's change is a revision that has replaced an original.
+    pub(super) fn can_undo_revision(&self) -> bool {
+        self.review_progress.original.is_some()
+    }
+
+    /// Brings back the change from before the review, which then has to pass the check that the
+    /// revision has failed. This uses up no attempt, and the change is not reviewed again.
+    pub(super) fn undo_revision(&mut self, failure: Failure) {
+        if let Some(original) = self.review_progress.original.take() {
+            self.change = original.change;
+            self.summary = original.summary;
+            self.review_progress.open_objection = original.objection;
+        }
+        self.review_progress.is_undone = true;
+        self.revised = Some(false);
+        self.failure = Some(failure);
+        self.phase = PackagePhase::Proposed;
+    }
+
     pub(super) fn add_review(&mut self, opinion: &ReviewOpinion) {
         self.review = Some(opinion.clone());
         if !opinion.accepts {
+            self.review_progress.open_objection = Some(opinion.reasons.clone());
             self.open_revision(None);
         }
     }
@@ -164,7 +215,14 @@ impl PackageState {
                 .revision
                 .clone()
                 .filter(|revision| revision.has_passed());
-            self.adopt(&*revision.ok_or(TransitionError::NoRevision)?);
+            let revision = revision.ok_or(TransitionError::NoRevision)?;
+            let replaced = OriginalWork {
+                change: self.change.clone(),
+                summary: self.summary.clone(),
+                objection: self.review_progress.open_objection.take(),
+            };
+            self.review_progress.original.get_or_insert(replaced);
+            self.adopt(&revision);
         }
         self.violations.extend(
             self.revision
@@ -182,11 +240,11 @@ impl PackageState {
         }
         self.review_progress.awaits_next_round = continues;
         self.revised = Some(adopted || self.revised == Some(true));
-        self.phase = if adopted {
-            PackagePhase::Proposed
+        if adopted {
+            self.phase = PackagePhase::Proposed;
         } else {
-            PackagePhase::Passed
-        };
+            self.pass();
+        }
         Ok(())
     }
 

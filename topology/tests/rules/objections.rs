@@ -177,10 +177,8 @@ fn an_objection_that_names_none_of_many_packages_goes_to_none() {
 fn nothing_is_sent_back_for_an_objection_that_the_judge_has_not_made() {
     let mut simulator = simulate(&plan(&judge("No"), 2, &[package("a", "a=good", "")]));
     simulator.rewind_to(|event| matches!(event, Event::JudgeRuled(_)));
-    let blamed = vec![RejectedPackage {
-        package: "a".into(),
-        failure: Failure::new(FailureReason::JudgeRejected, "No", None),
-    }];
+    let failure = Failure::new(FailureReason::JudgeRejected, "No", None);
+    let blamed = vec![RejectedPackage::new("a".into(), failure)];
     for (role, why) in [
         (Role::Lead, TransitionError::NoObjection),
         (Role::MergeGate, TransitionError::GateClosed),
@@ -190,4 +188,49 @@ fn nothing_is_sent_back_for_an_objection_that_the_judge_has_not_made() {
         let record = simulator.next_record(role, Event::PackagesSentBack { blamed });
         assert_eq!(simulator.run().clone().apply(&record).unwrap_err().why, why);
     }
+}
+
+#[test]
+fn a_reviewer_and_a_comparer_are_told_the_objection_to_their_package() {
+    let packages = [
+        package("a", "a=rough|a=good", ""),
+        package("b", "b=good", ""),
+    ];
+    let simulator = simulate(&plan(&judge("Package a lacks polish."), 2, &packages));
+    let run = simulator.run();
+    for (id, is_told) in [("a", true), ("b", false)] {
+        let id = id.into();
+        for prompt in [
+            run.reviewer_prompt(&id, b""),
+            run.comparer_prompt(&id, &[Vec::new()]),
+        ] {
+            assert_eq!(prompt.contains("lacks polish"), is_told, "{prompt}");
+        }
+    }
+}
+
+#[test]
+fn a_rejection_passes_on_why_a_criterion_is_unknown() {
+    let judge = scripted_judge(
+        "rough => CRITERION smooth: unknown - nothing in `b` shows it\n\
+         rough => VERDICT: reject\n\
+         !rough => CRITERION smooth: passed\n\
+         !rough => VERDICT: accept",
+    );
+    let tables = [
+        criterion("smooth", &[]),
+        package("a", "a=good", ""),
+        package("b", "b=rough|b=good", ""),
+    ];
+    let simulator = simulate(&plan(&judge, 2, &tables));
+    assert_eq!(simulator.launches(), [1, 2]);
+    assert_eq!(simulator.run().verdict(), Some(Verdict::Verified));
+}
+
+#[test]
+fn a_criterion_that_the_judge_calls_failed_rejects_the_work_despite_its_green_check() {
+    let judge = scripted_judge("=> CRITERION sound: FAILED - it is a stub\n=> VERDICT: accept");
+    let tables = [criterion("sound", &["suite"]), package("a", "a=good", "")];
+    let simulator = simulate(&plan(&judge, 1, &tables));
+    assert_eq!(simulator.run().verdict(), Some(Verdict::Failed));
 }

@@ -131,7 +131,8 @@ fn a_package_moves_to_its_next_agent_after_each_failure_and_at_no_other_time() {
                     }
                 }
                 (Event::PackagesSentBack { blamed }, _) => {
-                    blamed.iter().for_each(|blame| count(&blame.package));
+                    let retried = blamed.iter().filter(|blame| !blame.undoes_revision);
+                    retried.for_each(|blame| count(&blame.package));
                     seen.push("sent back");
                 }
                 (Event::AttemptVoided, _) => seen.push("voided"),
