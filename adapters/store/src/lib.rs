@@ -17,6 +17,7 @@ mod pull_request;
 mod queue;
 mod runs;
 mod schema;
+mod search;
 mod sql;
 mod sqlite_dump;
 mod summary;
@@ -40,13 +41,15 @@ use crate::notifier::SharedListener;
 pub use crate::notifier::{NotificationTopic, Subscription};
 pub use crate::pull_request::{PullRequestBranch, PullRequestState, PushedResult};
 pub use crate::queue::{
-    DaemonCapacity, EnqueueOutcome, LeasedRun, PolicyViolation, PullRequestTarget, QueueMetrics,
-    QueuePolicy, QueueState, QueuedJob, ReleaseReason, RequeueOutcome, Submission, TenantPolicy,
+    ActiveDaemons, DaemonCapacity, EnqueueOutcome, LeasedRun, PolicyViolation, PullRequestTarget,
+    QueueItem, QueueMetrics, QueuePlace, QueuePolicy, QueueState, QueuedJob, ReleaseReason,
+    RequeueOutcome, Submission, TenantPolicy,
 };
 pub use crate::runs::{RunEntry, RunFilter};
+pub use crate::search::{ProgressFilter, RunSearch, SearchWords};
 use crate::sql::Database;
 pub use crate::sqlite_dump::{SqliteDumpError, dump_sqlite, restore_sqlite};
-pub use crate::summary::RunSummary;
+pub use crate::summary::{RunSummary, WaitsFor};
 
 /// A handle to the database and the state directory. Clones share one pool of connections.
 #[derive(Clone)]

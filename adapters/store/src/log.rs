@@ -10,6 +10,7 @@ use ropewalk_topology::{CanaryAssignment, CommitId, Digest, EventRecord, RunId, 
 
 use crate::Store;
 use crate::error::StoreError;
+use crate::search::search_text;
 use crate::sql::{Connection, values};
 use crate::summary::RunSummary;
 
@@ -235,10 +236,13 @@ pub(crate) async fn write(
 
     // If a position was taken, the stored link tells whether this batch or another took it.
     let expected_head = if was_stored_before { &new_head } else { head };
-    let upsert = "INSERT INTO runs (id, repository, admitted_at_ms, summary, events, link)
-                  VALUES ($1, $2, $3, $4, $5, $6)
-                  ON CONFLICT (id) DO UPDATE SET summary = $4, events = $5, link = $6
-                  WHERE runs.link = $7";
+    let upsert = "
+        INSERT INTO runs (id, repository, admitted_at_ms, summary, events, link,
+            verdict, needs_user, is_trial, search_text)
+        VALUES ($1, $2, $3, $4, $5, $6, $8, $9, $10, $11)
+        ON CONFLICT (id) DO UPDATE
+            SET summary = $4, events = $5, link = $6, verdict = $8, needs_user = $9
+            WHERE runs.link = $7";
     let values = values![
         run,
         repository,
@@ -247,6 +251,10 @@ pub(crate) async fn write(
         new_head.event_count,
         new_head.link.clone(),
         expected_head.link.clone(),
+        summary.verdict_column(),
+        u32::from(summary.waits_for.is_some()),
+        u32::from(summary.trial.is_some()),
+        search_text(summary),
     ];
     if !transaction.execute(upsert, values).await? {
         return Err(StoreError::ConcurrentWrite(summary.run.clone()));

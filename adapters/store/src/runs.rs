@@ -198,7 +198,7 @@ impl Store {
     }
 }
 
-fn parse_entry(row: EntryRow) -> Result<RunEntry, StoreError> {
+pub(crate) fn parse_entry(row: EntryRow) -> Result<RunEntry, StoreError> {
     let (summary, job, lease, free_at_ms, reason, now_ms) = row;
     let queue_state = match (lease, free_at_ms, reason) {
         (Some(lease), Some(free_at_ms), Some(reason)) => {

@@ -11,6 +11,7 @@ use ropewalk_topology::text;
 use tokio::net::TcpListener;
 use tokio::task::{self, JoinSet};
 use tokio_util::sync::CancellationToken;
+use uuid::Uuid;
 
 use crate::api;
 use crate::leased_run::drive_leased_run;
@@ -19,6 +20,10 @@ use crate::leased_run::drive_leased_run;
 /// daemon also checks the queue this often.
 const RECHECK_INTERVAL: Duration = Duration::from_secs(1);
 const CLEANUP_INTERVAL: Duration = Duration::from_hours(6);
+/// How often the daemon tells the store that it is taking runs, which the web page shows.
+const REGISTRATION_INTERVAL: Duration = Duration::from_secs(5);
+/// For how long the web page still counts a daemon that was killed.
+const REGISTRATION_DURATION: Duration = Duration::from_secs(15);
 
 /// A daemon's settings and the services that it uses.
 #[derive(Clone)]
@@ -56,14 +61,33 @@ impl Daemon {
         background.spawn(self.clone().clean_up_periodically());
 
         let mut active = ActiveRuns::default();
-        stop.run_until_cancelled(self.watch_queue(&mut active))
-            .await;
+        let watching = stop.run_until_cancelled(self.watch_queue(&mut active));
+        tokio::join!(watching, self.stay_registered(&stop));
         (self.log)("draining");
         let drained = tokio::time::timeout(self.drain_timeout, active.wait_for_all()).await;
         if drained.is_err() {
             active.interrupt.cancel();
             active.wait_for_all().await;
         }
+    }
+
+    /// Keeps this daemon among the store's active daemons until `stop` is cancelled. Errors are
+    /// ignored, because [`Self::watch_queue`] reports a store that fails.
+    async fn stay_registered(&self, stop: &CancellationToken) {
+        let id = Uuid::new_v4().to_string();
+        let slots = self.max_runs as u64;
+        let renew = async {
+            loop {
+                let store = &self.store;
+                _ = store
+                    .register_daemon(&id, slots, REGISTRATION_DURATION)
+                    .await;
+                tokio::time::sleep(REGISTRATION_INTERVAL).await;
+            }
+        };
+        stop.run_until_cancelled(renew).await;
+        // The registration expires by itself, so a store that is down must not delay the stop.
+        _ = tokio::time::timeout(RECHECK_INTERVAL, self.store.unregister_daemon(&id)).await;
     }
 
     /// Takes more runs whenever the queue changes or one of this daemon's runs ends.

@@ -10,6 +10,7 @@ use super::{NEVER, fair_share, metrics, urgency};
 use crate::error::StoreError;
 use crate::log::{self, EventBatch, LogHead};
 use crate::notifier::NotificationTopic;
+use crate::search::job_search_text;
 use crate::sql::{Connection, TransactionLock, values};
 use crate::summary::RunSummary;
 use crate::{Store, mailbox};
@@ -169,8 +170,10 @@ async fn insert_submission(
 
     let run = summary.run.as_str();
     let tenant = submission.job.tenant.as_str();
-    let update = "UPDATE runs SET tenant = $2, job = $3 WHERE id = $1";
-    let values = values![run, tenant, serde_json::to_string(submission.job)?];
+    let update = "UPDATE runs SET tenant = $2, job = $3, search_text = search_text || $4
+                  WHERE id = $1";
+    let job = serde_json::to_string(submission.job)?;
+    let values = values![run, tenant, job, job_search_text(submission.job)];
     transaction.execute(update, values).await?;
 
     let insert = "INSERT INTO submissions VALUES ($1, $2, $3, $4)";

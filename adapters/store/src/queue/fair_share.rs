@@ -64,7 +64,7 @@ pub(super) fn fits_daily_caps(
 /// that, its tenant's other runs wait too. Otherwise small runs could starve a large run.
 pub(super) fn choose_next<'a>(
     policy: &QueuePolicy,
-    waiting: &'a [WaitingRun],
+    waiting: impl IntoIterator<Item = &'a WaitingRun>,
     loads: &TenantLoads,
 ) -> Option<&'a WaitingRun> {
     let order_within_tenant = |run: &WaitingRun| {
@@ -85,7 +85,7 @@ pub(super) fn choose_next<'a>(
         (!run.is_urgent, running_per_share, load.last_started_at_ms)
     };
 
-    let mut first_of_each_tenant: Vec<&WaitingRun> = waiting.iter().collect();
+    let mut first_of_each_tenant: Vec<&WaitingRun> = waiting.into_iter().collect();
     first_of_each_tenant.sort_by_key(|run| (&run.tenant, order_within_tenant(run)));
     first_of_each_tenant.dedup_by_key(|run| &run.tenant);
     first_of_each_tenant

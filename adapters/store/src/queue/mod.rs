@@ -3,10 +3,12 @@
 //! A daemon may lease a run once the row's `free_at_ms` has passed. That one column holds the end
 //! of a lease, the end of the delay after a failure, or [`NEVER`] for a run that was set aside.
 
+mod daemons;
 mod dequeue;
 mod enqueue;
 mod fair_share;
 mod job;
+mod listing;
 mod metrics;
 mod policy;
 mod release;
@@ -14,9 +16,11 @@ mod release;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use self::daemons::ActiveDaemons;
 pub use self::dequeue::{DaemonCapacity, LeasedRun};
 pub use self::enqueue::{EnqueueOutcome, RequeueOutcome, Submission};
 pub use self::job::{PullRequestTarget, QueuedJob};
+pub use self::listing::{QueueItem, QueuePlace};
 pub use self::metrics::QueueMetrics;
 pub(crate) use self::metrics::account_for;
 pub use self::policy::{PolicyViolation, QueuePolicy, TenantPolicy};

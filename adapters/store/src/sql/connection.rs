@@ -28,7 +28,7 @@ pub(crate) enum Connection {
 /// A lock that one transaction holds at a time, across all processes and machines.
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum TransactionLock {
-    /// Held while the tables are created.
+    /// Held while the tables are created or upgraded.
     Schema,
     /// Held while a run enters the queue, has its limits changed or is deleted. It makes the
     /// queue's limits exact, and ensures that an idempotency key is used only once.

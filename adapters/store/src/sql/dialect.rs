@@ -9,7 +9,7 @@ pub(super) enum Dialect {
 }
 
 /// Each placeholder, followed by its SQL in SQLite and its SQL in PostgreSQL.
-const PLACEHOLDERS: [(&str, &str, &str); 8] = [
+const PLACEHOLDERS: [(&str, &str, &str); 10] = [
     // Leases are timed by the database's clock, so the machines' clocks do not have to agree.
     (
         "{now}",
@@ -26,6 +26,13 @@ const PLACEHOLDERS: [(&str, &str, &str); 8] = [
         "{serial}",
         "INTEGER PRIMARY KEY AUTOINCREMENT",
         "BIGSERIAL PRIMARY KEY",
+    ),
+    ("{position}", "instr", "strpos"),
+    // This is a table with one row for each element of a JSON array, in the column `value`.
+    (
+        "{elements of $1}",
+        "json_each($1)",
+        "json_array_elements(CAST($1 AS json))",
     ),
     ("{write}", "IMMEDIATE", "ISOLATION LEVEL READ COMMITTED"),
     ("{snapshot}", "", "ISOLATION LEVEL REPEATABLE READ"),

@@ -32,3 +32,4 @@ mod log;
 mod notifications;
 mod postgres;
 mod queue;
+mod search;

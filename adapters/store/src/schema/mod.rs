@@ -1,4 +1,6 @@
-//! Creates the tables, and checks the version of their format.
+//! Creates the tables, and upgrades them from earlier versions of their format.
+
+mod format_2;
 
 use crate::error::StoreError;
 use crate::sql::{Connection, TransactionLock};
@@ -7,11 +9,13 @@ use crate::sql::{Connection, TransactionLock};
 /// must raise the version and add a migration. This is a macro so that `concat!` can use it.
 macro_rules! format_version {
     () => {
-        1
+        2
     };
 }
 const FORMAT_VERSION: i64 = format_version!();
 
+/// The tables of format 1. A new store starts with these, and is then upgraded like an old one.
+///
 /// The names of tables and columns are part of the format, so some differ from those in the code:
 ///
 /// | In SQL | In the code |
@@ -107,11 +111,12 @@ const TABLES: &str = "
     )
 ";
 
-/// Creates the tables if the database is new. Fails if the format is newer than this program.
+/// Creates the tables if the database is new, and upgrades them if they are old. Fails if the format
+/// is newer than this program.
 pub(crate) async fn prepare(connection: &mut Connection) -> Result<(), StoreError> {
     match stored_version(connection).await? {
         FORMAT_VERSION => Ok(()),
-        0 => create_tables(connection).await,
+        ..FORMAT_VERSION => upgrade(connection).await,
         found => Err(StoreError::NewerFormat {
             found,
             supported: FORMAT_VERSION,
@@ -135,27 +140,41 @@ async fn stored_version(connection: &mut Connection) -> Result<i64, StoreError> 
     Ok(row.map_or(0, |(version,)| version))
 }
 
-async fn create_tables(connection: &mut Connection) -> Result<(), StoreError> {
-    let set_version = if connection.is_postgres() {
+/// Brings the tables to the current format in one transaction.
+async fn upgrade(connection: &mut Connection) -> Result<(), StoreError> {
+    if connection.is_postgres() {
         require_unicode(connection).await?;
-        concat!(
-            "CREATE TABLE format AS SELECT CAST(",
-            format_version!(),
-            " AS BIGINT) AS version"
-        )
-    } else {
-        concat!("PRAGMA user_version = ", format_version!())
-    };
+    }
     connection.execute("BEGIN {write}", &[]).await?;
     connection.lock(TransactionLock::Schema).await?;
-    // Another process may have created the tables while this one waited for the lock.
-    if stored_version(connection).await? == 0 {
-        for statement in TABLES.split(';') {
-            connection.execute(statement, &[]).await?;
-        }
+    // Another process may have done the work while this one waited for the lock.
+    let version = stored_version(connection).await?;
+    if version < 1 {
+        create_tables(connection).await?;
+    }
+    if version < 2 {
+        format_2::upgrade(connection).await?;
+    }
+    if version < FORMAT_VERSION {
+        let set_version = if connection.is_postgres() {
+            concat!("UPDATE format SET version = ", format_version!())
+        } else {
+            concat!("PRAGMA user_version = ", format_version!())
+        };
         connection.execute(set_version, &[]).await?;
     }
     connection.execute("COMMIT", &[]).await?;
+    Ok(())
+}
+
+async fn create_tables(transaction: &mut Connection) -> Result<(), StoreError> {
+    for statement in TABLES.split(';') {
+        transaction.execute(statement, &[]).await?;
+    }
+    if transaction.is_postgres() {
+        let create = "CREATE TABLE format AS SELECT CAST(1 AS BIGINT) AS version";
+        transaction.execute(create, &[]).await?;
+    }
     Ok(())
 }
 
