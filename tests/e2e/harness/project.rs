@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{BackgroundProcess, CommandOutput, PATH, machine, wait_until};
+use super::{BackgroundProcess, CommandOutput, PATH, Postgres, machine, wait_until};
 
 /// A git repository, with its own home directory and state directory next to it.
 pub struct Project {
@@ -16,6 +16,8 @@ pub struct Project {
     variables: Vec<(String, String)>,
     /// The process in whose user and mount namespaces commands run, if any.
     namespaces_of: Option<u32>,
+    /// The server that holds the store if `$ROPEWALK_TEST_STORE` is `postgres`.
+    _postgres: Option<Postgres>,
 }
 
 impl Project {
@@ -27,9 +29,15 @@ impl Project {
             .rand_bytes(10)
             .tempdir_in(parent)
             .unwrap();
+        let store = std::env::var("ROPEWALK_TEST_STORE").unwrap_or_default();
+        let postgres = (store == "postgres").then(|| Postgres::start().expect("PostgreSQL"));
+        let database_url = postgres
+            .iter()
+            .map(|server| ("ROPEWALK_DATABASE_URL".to_owned(), server.url.clone()));
         let project = Self {
             directory,
-            variables: Vec::new(),
+            variables: database_url.collect(),
+            _postgres: postgres,
             namespaces_of: None,
         };
         for name in ["repository", "home", "tmp"] {

@@ -21,9 +21,21 @@ packages = [
 ]
 "#;
 
+/// Set this to `firefox` to run the scenes in Firefox, and not in Chromium.
+const BROWSER_VARIABLE: &str = "ROPEWALK_TEST_BROWSER";
+
+fn browser() -> String {
+    std::env::var(BROWSER_VARIABLE).unwrap_or_else(|_| "chromium".to_owned())
+}
+
 pub(super) fn has_browser() -> bool {
+    let program = match browser().as_str() {
+        "chromium" => "chromium",
+        "firefox" => "firefox-esr",
+        other => panic!("{BROWSER_VARIABLE} must be chromium or firefox, not {other}"),
+    };
     can_run(&format!(
-        "command -v chromium && command -v node && test -d '{PAGE}/node_modules/playwright-core'"
+        "command -v {program} && command -v node && test -d '{PAGE}/node_modules/playwright-core'"
     ))
 }
 
@@ -35,6 +47,7 @@ pub(super) fn run_scenario(project: &Project, scenario: &str, urls: &[&str]) {
         .arg(scenario)
         .args(urls)
         .env("ROPEWALK", env!("CARGO_BIN_EXE_ropewalk"))
+        .env(BROWSER_VARIABLE, browser())
         .env("CUE", project.sibling_path("flag"));
     BackgroundProcess::start(&mut node).wait().exits(0);
 }
