@@ -1,8 +1,16 @@
 // Loads documents from the server or, in a saved file, from the script elements that embed them.
 
 import { useEffect, useState } from "preact/hooks";
+import { currentToken, markRefused } from "./token";
 
 const POLL_MS = 700;
+/** The pause before a failed load is repeated. It doubles with each failure, up to the limit. */
+const FIRST_RETRY_MS = 500;
+const MAX_RETRY_MS = 8000;
+
+const NO_ANSWER =
+  "`ropewalk ui` does not answer. If it has stopped, run it again and open the new address that " +
+  "it prints.";
 
 /** Whether this is a file that `ropewalk show --html` wrote, and not the live page. */
 export const isSaved = document.getElementById("overview") !== null;
@@ -17,24 +25,16 @@ export class LoadError extends Error {
   }
 }
 
-/**
- * Saves the token for later requests. A token from the address expires when its server exits, so it
- * is safe to share with other tabs. A token that the user typed stays in this tab.
- */
-export function saveToken(token: string, from: "address" | "user") {
-  sessionStorage.removeItem("token");
-  (from === "address" ? localStorage : sessionStorage).setItem("token", token);
-}
-
 /** Sends a request with the user's token. It fails unless the response has a status of success. */
 export async function fetchResponse(path: string, options: RequestInit): Promise<Response> {
-  const token = sessionStorage.getItem("token") ?? localStorage.getItem("token") ?? "";
+  const token = currentToken()?.secret ?? "";
   const response = await fetch(`/ui/${path}`, {
     ...options,
     headers: { authorization: `Bearer ${token.replace(/[^ -~]/g, "")}` },
   }).catch(() => {
-    throw new LoadError("`ropewalk ui` does not answer");
+    throw new LoadError(NO_ANSWER);
   });
+  if (response.status === 401) markRefused(token);
   if (response.ok) return response;
   const { error, hint } = await response.json().catch(() => ({ error: response.statusText }));
   throw new LoadError(hint ? `${error}; ${hint}` : error, response.status);
@@ -47,6 +47,29 @@ export async function fetchJson<T>(path: string, body?: object): Promise<T | nul
     body ? { method: "POST", body: JSON.stringify(body) } : {},
   );
   return response.status === 204 ? null : response.json();
+}
+
+/** Loads a document that is never empty. */
+export async function fetchDocument<T>(path: string): Promise<T> {
+  const value = await fetchJson<T>(path);
+  if (value === null) throw new LoadError("the server sent an empty document");
+  return value;
+}
+
+/** Returns a function that posts a body to `path`, and the state of its latest call. */
+export function useRequest<T>(path: string, onSuccess?: (response: T) => void) {
+  const [state, setState] = useState<{ isPending?: boolean; error?: Error }>({});
+  const send = async (body: object) => {
+    setState({ isPending: true });
+    try {
+      const response = await fetchJson<T>(path, body);
+      setState({});
+      onSuccess?.(response as T);
+    } catch (error) {
+      setState({ error: error as Error });
+    }
+  };
+  return { ...state, send };
 }
 
 const isParsed = new Promise((resolve) => addEventListener("DOMContentLoaded", resolve));
@@ -68,22 +91,34 @@ export interface Loaded<T> {
 
 /**
  * Loads one of a run's documents. When `version` changes, it loads the document again and keeps
- * returning the old one until the new one arrives.
+ * returning the old one until the new one arrives. If the server fails or does not answer, it
+ * returns the error and keeps trying.
  */
 export function useDocument<T>(run: string, path: string | undefined, version = 0): Loaded<T> {
   const [loaded, setLoaded] = useState<Loaded<T> & { path?: string }>({});
   useEffect(() => {
     if (path === undefined) return;
     let isActive = true;
-    const value = isSaved
-      ? isParsed.then(() => embedded<T>(path))
-      : fetchJson<T>(`runs/${run}/${path}?v=${version}`);
-    value.then(
-      (value) => isActive && setLoaded({ path, value: value ?? undefined }),
-      (error) => isActive && setLoaded({ path, error }),
-    );
+    let retry: ReturnType<typeof setTimeout> | undefined;
+    const load = (retryMs: number) => {
+      const value = isSaved
+        ? isParsed.then(() => embedded<T>(path))
+        : fetchJson<T>(`runs/${run}/${path}?v=${version}`);
+      value.then(
+        (value) => isActive && setLoaded({ path, value: value ?? undefined }),
+        (error) => {
+          if (!isActive) return;
+          setLoaded({ path, error });
+          const isRefusal = error.status >= 400 && error.status < 500;
+          if (isSaved || isRefusal) return;
+          retry = setTimeout(() => load(Math.min(2 * retryMs, MAX_RETRY_MS)), retryMs);
+        },
+      );
+    };
+    load(FIRST_RETRY_MS);
     return () => {
       isActive = false;
+      clearTimeout(retry);
     };
   }, [run, path, version]);
   return loaded.path === path ? loaded : {};
@@ -107,7 +142,10 @@ export function usePolled<T>(
           (value) => ({ value }),
           (error) => ({ value: last.value, error }),
         );
-        if (isActive && (now.value !== last.value || now.error !== last.error)) setLoaded(now);
+        // What an earlier `next` has loaded stays until this one has loaded something.
+        if (isActive && (now.value !== last.value || now.error !== last.error)) {
+          setLoaded((shown) => ({ ...now, value: now.value ?? shown.value }));
+        }
         last = now;
         await new Promise((resolve) => setTimeout(resolve, pauseMs));
       }

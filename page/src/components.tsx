@@ -2,7 +2,7 @@
 
 import type { ComponentChildren } from "preact";
 import { useRef, useState } from "preact/hooks";
-import { type LoadError, saveToken } from "./api";
+import type { LoadError } from "./api";
 import { toneOf } from "./format";
 import { useKeys } from "./route";
 
@@ -122,36 +122,9 @@ export function CopyButton({ text, label = "Copy" }: { text: string; label?: str
   );
 }
 
-/** Shows a loading message, an error or a sign-in form in place of a missing document. */
+/** Shows a loading message or an error in place of a missing document. */
 export function Placeholder({ error }: { error?: LoadError }) {
-  if (!error) return <p class="empty">Loading…</p>;
-  return error.status === 401 ? <SignIn error={error} /> : <Alert error={error} />;
-}
-
-function SignIn({ error }: { error: LoadError }) {
-  // The page keeps polling. An error that arrives after the form was submitted therefore means that
-  // the new token was rejected too.
-  const [errorAtSubmit, setErrorAtSubmit] = useState<LoadError>();
-  const submit = (event: SubmitEvent) => {
-    event.preventDefault();
-    setErrorAtSubmit(error);
-    saveToken(String(new FormData(event.target as HTMLFormElement).get("token")).trim(), "user");
-  };
-  return (
-    <form class="card sign-in" onSubmit={submit}>
-      <h1>A token is needed</h1>
-      <p class="muted">
-        Open the address that <code>ropewalk ui</code> printed, or give a token of the HTTP API.
-      </p>
-      <input name="token" type="password" aria-label="Token" autocomplete="off" required />
-      {errorAtSubmit && errorAtSubmit !== error && (
-        <p class="alert">That token is unknown or revoked.</p>
-      )}
-      <button type="submit" class="primary">
-        Open
-      </button>
-    </form>
-  );
+  return error ? <Alert error={error} /> : <p class="empty">Loading…</p>;
 }
 
 export function Alert({ error }: { error?: Error }) {

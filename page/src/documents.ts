@@ -72,6 +72,11 @@ export type CheckReport = {
   flaky: boolean;
 };
 
+export type Checkout = {
+  path: string;
+  has_uncommitted_edits: boolean;
+};
+
 export type CheckoutState = {
   branch: string;
   is_merged: boolean;
@@ -137,8 +142,9 @@ export type EventRow = [number, number, number | null, EventCategory, Severity, 
 export type ExperimentId = string;
 
 export type ExperimentPage = {
+  experiment: ListedExperiment;
   html: string;
-  trials: Array<[TrialSlot, RunId, Verdict | null]>;
+  trials: Array<[TrialSlot, RunId, string]>;
 };
 
 export type ExperimentSummary = {
@@ -149,6 +155,8 @@ export type ExperimentSummary = {
   is_complete: boolean;
   cost: Cost;
   kept_at_ms: number;
+  standings: Standings | null;
+  claim: RunId | null;
 };
 
 export type FileCategory = "binary" | "generated" | "lock" | "source";
@@ -190,10 +198,16 @@ export type LaneSummary = {
   cost: Cost;
 };
 
+export type ListedExperiment = {
+  summary: ExperimentSummary;
+  state: string;
+};
+
 export type ListedRun = {
   entry: RunEntry;
   elapsed_ms: number;
   state: string;
+  needs_user: boolean;
 };
 
 export type LiveUpdate = {
@@ -230,6 +244,7 @@ export type Overview = {
   budget_usd_micros: Usd;
   contract: string;
   checkout: string;
+  trial: [ExperimentId, TrialSlot] | null;
   authority: Array<[string, string]>;
   reasons: Array<string>;
   setback: EarliestFailure | null;
@@ -306,6 +321,29 @@ export type PullRequestTarget = {
   is_draft?: boolean;
 };
 
+export type QueueList = {
+  daemons: number;
+  slots: number;
+  runs: Array<QueuedRun>;
+  has_more: boolean;
+  max_limit: number;
+};
+
+export type QueuePlace = {
+  kind: "over_daily_cap";
+} | {
+  kind: "paused";
+  remaining_ms: number;
+  reason: string;
+} | {
+  kind: "running";
+} | {
+  kind: "set_aside";
+} | {
+  kind: "waiting";
+  turn: number;
+};
+
 export type QueueState = {
   state: "queued";
 } | {
@@ -321,6 +359,13 @@ export type QueuedJob = {
   priority: number;
   remote: string | null;
   pull_request: PullRequestTarget | null;
+};
+
+export type QueuedRun = {
+  entry: RunEntry;
+  state: string;
+  place: QueuePlace;
+  queued_for_ms: number;
 };
 
 export type Reason = "abstained" | "agent_failed" | "budget" | "cancelled" | "capture_refused" | "check_failed" | "conflict" | "conflict_markers" | "dependency_failed" | "dropped" | "halted" | "interrupted" | "judge_rejected" | "no_change" | "not_called" | "ownership_violation" | "proves_nothing" | "redirected" | "secret" | "setup_failed" | "submodule_changed" | "timeout" | "unanswered";
@@ -374,6 +419,7 @@ export type RunEntry = {
   cost: Cost;
   parent: RunId | null;
   total_cost: Cost | null;
+  waits_for?: WaitsFor | null;
   job: QueuedJob | null;
   queue: QueueState | null;
 };
@@ -381,8 +427,9 @@ export type RunEntry = {
 export type RunId = string;
 
 export type RunList = {
-  has_more: boolean;
   runs: Array<ListedRun>;
+  has_more: boolean;
+  max_limit: number;
 };
 
 export type RunView = {
@@ -452,6 +499,12 @@ export type SpanView = {
   is_chosen: boolean;
 };
 
+export type Standings = {
+  planned_trials: number;
+  arms: Array<[string, number, number]>;
+  winner: string | null;
+};
+
 export type StartedRun = {
   run: RunId | null;
 };
@@ -487,3 +540,15 @@ export type TrialSlot = {
 export type Usd = number;
 
 export type Verdict = "cancelled" | "failed" | "inconclusive" | "verified";
+
+export type WaitsFor = {
+  kind: "answer";
+  package: PackageId;
+  question: string;
+} | {
+  kind: "change_approval";
+  package: PackageId;
+} | {
+  kind: "host_approval";
+  hosts: Array<string>;
+};

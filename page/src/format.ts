@@ -42,13 +42,13 @@ export function duration(ms: number): string {
   return `${Math.floor(seconds / 3600)}h${twoDigits(seconds / 60)}m`;
 }
 
-/** Formats a time that is still growing, in whole seconds. */
-export const elapsed = (ms: number) => duration(Math.max(0, ms - (ms % 1000)));
+/** Formats a time that is still changing, in whole seconds. */
+export const wholeDuration = (ms: number) => duration(Math.max(0, ms - (ms % 1000)));
 
 /** Returns the colour for the state of a run, a package or a criterion. */
 export function toneOf(state: string): Tone {
   if (["verified", "passed", "pass", "complete"].includes(state)) return "good";
   if (["failed", "fail", "set aside"].includes(state)) return "bad";
-  if (["running", "checking"].includes(state)) return "busy";
+  if (["running", "checking", "drafting"].includes(state)) return "busy";
   return ["waiting", "skipped", "queued"].includes(state) ? "plain" : "warning";
 }

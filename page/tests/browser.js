@@ -5,7 +5,7 @@ import { execFileSync } from "node:child_process";
 import { chromium, firefox } from "playwright-core";
 
 /** This is long enough for a busy machine. Its only purpose is to turn a hang into a failure. */
-export const TIMEOUT_MS = 30_000;
+export const TIMEOUT_MS = 45_000;
 
 export const isFirefox = process.env.ROPEWALK_TEST_BROWSER === "firefox";
 

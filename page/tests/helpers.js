@@ -33,3 +33,8 @@ export const expectCount = (page, selector, number) =>
  * path of the binary.
  * @type {(script: string) => string} */
 export const sh = (script) => execFileSync("sh", ["-ec", script], { encoding: "utf8" }).trim();
+
+/** Waits until the tab's title starts with this text.
+ * @type {(page: Page, start: string) => Promise<unknown>} */
+export const expectTitle = (page, start) =>
+  page.waitForFunction((start) => document.title.startsWith(start), start);

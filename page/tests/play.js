@@ -1,18 +1,30 @@
-// `node play.js SCENE URL...` runs one scene from the directory scenes/ on each page. A scene starts
-// on the screen of the first run in the list. The tests in tests/e2e/viewer/ create the runs and
-// run this script.
+// `node play.js SCENE URL...` runs one scene from the directory scenes/ on each page. The tests in
+// tests/e2e/viewer/ create the runs and run this script.
+//
+// A file's `scenes` start on the screen of the newest run, and its `listScenes` on the list of runs.
 
 import assert from "node:assert/strict";
 import { readdirSync } from "node:fs";
 import { launch, TIMEOUT_MS } from "./browser.js";
+import { sh } from "./helpers.js";
 
 /** @type {import("./helpers.js").Scenes} */
 const scenes = {};
+const startsOnList = new Set();
 for (const file of readdirSync(new URL("scenes", import.meta.url))) {
-  for (const [name, scene] of Object.entries((await import(`./scenes/${file}`)).scenes)) {
+  const exported = await import(`./scenes/${file}`);
+  for (const name of Object.keys(exported.listScenes ?? {})) startsOnList.add(name);
+  for (const [name, scene] of Object.entries({ ...exported.scenes, ...exported.listScenes })) {
     assert.ok(!(name in scenes), `two files have a scene named ${name}`);
     scenes[name] = scene;
   }
+}
+
+/** The newest run is not the first in the list if an older one is waiting for the user.
+ * @param {import("playwright-core").Page} page */
+async function openNewestRun(page) {
+  const [newest] = JSON.parse(sh("$ROPEWALK list --all --json"));
+  await page.locator(`.entry[href$="${newest.run}"]`).click();
 }
 
 /** Chromium logs each request that fails. Scenes check what the page shows for a failed request.
@@ -42,7 +54,7 @@ try {
       return dialog.accept();
     });
     await page.goto(url);
-    if (!isSaved) await page.locator(".entry").first().click();
+    if (!isSaved && !startsOnList.has(name)) await openNewestRun(page);
     await scene(page, url).catch(async (error) => {
       console.error(url, errors, await page.locator("body").innerText());
       throw error;

@@ -7,9 +7,11 @@ use std::sync::Arc;
 
 use clap::{Args, value_parser};
 use ropewalk_actors::{Error, PlanLoader};
-use ropewalk_experiment::{Experiment, ExperimentDraft, MiningOutcome, TaskMiner, TrialRunner};
+use ropewalk_experiment::{
+    Experiment, ExperimentDraft, MiningOutcome, TaskMiner, TrialEvent, TrialRunner,
+};
 use ropewalk_runs::environment::{current_repository, open_store};
-use ropewalk_server::viewer;
+use ropewalk_server::viewer::{self, ExperimentRecorder};
 use ropewalk_topology::{Usd, text};
 use serde_json::{Value, json};
 
@@ -116,6 +118,7 @@ async fn run_trials(
     }
 
     output::status(&render::introduction(&experiment));
+    let title = file.file_name().unwrap_or_default().to_string_lossy();
     let mut is_interrupted = false;
     if experiment.finished_count() < experiment.design().run_count() {
         let supervisor = probe.into_supervisor(loader.store).await?;
@@ -126,17 +129,20 @@ async fn run_trials(
             interrupt: &interrupt,
             watcher: progress.watcher(),
         };
-        experiment
-            .run(&runner, |experiment, event| {
-                progress.show_event(experiment, event)
-            })
-            .await?;
+        let (mut recorder, saving) = ExperimentRecorder::new(loader.store);
+        let title = &title;
+        let running = experiment.run(&runner, move |experiment, event| {
+            progress.show_event(experiment, event);
+            if let TrialEvent::Starting(slot) = event {
+                recorder.record(experiment, slot, title, render::interim_page);
+            }
+        });
+        tokio::join!(running, saving).0?;
         is_interrupted = interrupt.is_cancelled();
     }
 
     let results = experiment.results();
     format.print(|| &results, || render::terminal(&results))?;
-    let title = file.file_name().unwrap_or_default().to_string_lossy();
     let page = render::page(&title, &results);
     viewer::save_experiment(loader.store, &title, &results, page.clone()).await?;
     if let Some(path) = &args.html {

@@ -36,7 +36,7 @@ pub async fn run(args: UiArgs, format: Format) -> CommandResult {
     let url = format!("http://{address}/#token={token}");
     format.print(|| json!({ "url": url }), || format!("{url}\n"))?;
     output::status(
-        "Open that address. It works until Ctrl-C, and lets its holder control and merge runs.",
+        "Open that address. It works until Ctrl-C, and lets its holder start, control and merge runs.",
     );
 
     let driver = Arc::new(TerminalDriver::on_demand(args.isolation));

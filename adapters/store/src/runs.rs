@@ -35,8 +35,6 @@ pub enum RunFilter<'a> {
     Repository(&'a Path),
     /// The runs that this tenant has submitted.
     Tenant(&'a Tenant),
-    /// The runs that are in the queue, of one tenant or of all tenants.
-    Queue(Option<&'a Tenant>),
 }
 
 /// The columns of `select_entries!`. The three from the queue are null unless the run is queued.
@@ -102,10 +100,6 @@ impl Store {
             RunFilter::All => (select_page!("$4 = ''"), "".into()),
             RunFilter::Repository(path) => (select_page!("repository = $4"), path.into()),
             RunFilter::Tenant(tenant) => (select_page!("runs.tenant = $4"), tenant.as_str().into()),
-            RunFilter::Queue(tenant) => (
-                select_page!("lease IS NOT NULL AND ($4 = '' OR runs.tenant = $4)"),
-                tenant.map_or("", Tenant::as_str).into(),
-            ),
         };
         let (after_ms, after_run) = match after {
             Some((created_at_ms, run)) => (created_at_ms, run.as_str()),

@@ -1,7 +1,7 @@
 // The controls that merge, rebase or propose the reviewed change.
 
 import { useCallback, useState } from "preact/hooks";
-import { fetchJson, usePolled } from "../api";
+import { fetchDocument, usePolled } from "../api";
 import { Alert } from "../components";
 import type { AvailableActions, PullRequestState } from "../documents";
 import { useRun } from "../run/context";
@@ -19,9 +19,7 @@ export function Actions({ commit, hasUnsentComments }: ActionsProps) {
   const { id, report } = useRun();
   const [actionsDone, setActionsDone] = useState(0);
   const load = useCallback(
-    async () =>
-      (await fetchJson<AvailableActions>(`runs/${id}/review/actions?v=${actionsDone}`)) ??
-      undefined,
+    () => fetchDocument<AvailableActions>(`runs/${id}/review/actions?v=${actionsDone}`),
     [id, actionsDone],
   );
   const { value: available, error: loadError } = usePolled(load, POLL_MS);

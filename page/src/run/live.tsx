@@ -4,7 +4,7 @@ import { useContext, useMemo, useState } from "preact/hooks";
 import { Card } from "../components";
 import { UnifiedDiff } from "../diff/unified-diff";
 import type { SpanView } from "../documents";
-import { count, elapsed } from "../format";
+import { count, wholeDuration } from "../format";
 import { Output } from "./attachments";
 import {
   eventLink,
@@ -56,7 +56,7 @@ export function Now() {
           >
             <span class="name">{spanName(run, span)}</span>
             <small class="description">{live.get(span.started)?.action}</small>
-            <small class="figure">{elapsed(spanMs(run, span))}</small>
+            <small class="figure">{wholeDuration(spanMs(run, span))}</small>
           </button>
         ))}
       </div>

@@ -2,7 +2,7 @@
 
 import { isSaved } from "../api";
 import { Alert, CopyButton, StateBadge } from "../components";
-import { cost, count, date, duration, elapsed, toneOf, usd } from "../format";
+import { cost, count, date, duration, wholeDuration, toneOf, usd } from "../format";
 import { useKeys } from "../route";
 import { Approval, RunControls, SentRequests } from "./actions";
 import { OutputTail } from "./attachments";
@@ -22,7 +22,7 @@ export function Outcome() {
   const { report, setback: failure } = run;
   const passed = report.packages.filter(({ state }) => state === "passed").length;
   const figures = [
-    ["Time", (run.state === "running" ? elapsed : duration)(clockMs(run))],
+    ["Time", (run.state === "running" ? wholeDuration : duration)(clockMs(run))],
     ["Cost", cost(report.cost), `of ${usd(run.budget_usd_micros)}`],
     ["Passed", String(passed), `of ${count(report.packages.length, "package")}`],
     ["Check runs", String(report.check_runs)],

@@ -5,6 +5,8 @@ import { useCallback, useMemo } from "preact/hooks";
 import { embedded, fetchJson, isSaved, type LoadError, usePolled } from "../api";
 import { Alert, Card, Facts, Placeholder } from "../components";
 import type { Overview } from "../documents";
+import { DraftReview } from "../draft/review";
+import { TrialLabel } from "../experiments";
 import { ReviewBanner } from "../review/link";
 import { ReviewScreen } from "../review/screen";
 import { useKeys, useTitle } from "../route";
@@ -45,7 +47,7 @@ export function LiveRun({ id, selection }: { id: string; selection: string[] }) 
     [id],
   );
   const { value, error } = usePolled(load);
-  if (!value || error?.status === 401) return <Placeholder error={error} />;
+  if (!value) return <Placeholder error={error} />;
   return <Screen overview={value} selection={selection} error={error} />;
 }
 
@@ -93,11 +95,19 @@ function Screen({
       </RunContext.Provider>
     );
   }
+  if (run.state === "drafted" && !isSaved) {
+    return (
+      <RunContext.Provider value={run}>
+        <DraftReview error={error} />
+      </RunContext.Provider>
+    );
+  }
   return (
     <RunContext.Provider value={run}>
       <Split>
         <main>
           <Alert error={error} />
+          {run.trial && <TrialLabel trial={run.trial} />}
           <Outcome />
           <ReviewBanner />
           <nav class="sections" aria-label="Sections">

@@ -88,11 +88,17 @@ fn describe_comparison(comparison: &ArmComparison) -> String {
 
 /// Returns the limitations of the findings, and what would remove them.
 pub fn caveats(results: &ExperimentResults) -> Vec<String> {
+    let incomplete = (!results.complete).then(|| incomplete_caveat(results));
+    incomplete
+        .into_iter()
+        .chain(caveats_of_finished_trials(results))
+        .collect()
+}
+
+/// Like [`caveats`], without the advice on how to go on with an experiment that has stopped early.
+pub fn caveats_of_finished_trials(results: &ExperimentResults) -> Vec<String> {
     let design = &results.design;
     let mut caveats = Vec::new();
-    if !results.complete {
-        caveats.push(incomplete_caveat(results));
-    }
     if results
         .comparisons
         .iter()

@@ -12,6 +12,6 @@ mod terminal;
 
 pub use csv::{arms_csv, trials_csv};
 pub use mining::{mining_outcome, suite_summary};
-pub use page::page;
+pub use page::{interim_page, page};
 pub use progress::{Progress, introduction};
 pub use terminal::terminal;

@@ -5,12 +5,21 @@ use ropewalk_experiment::ExperimentResults;
 use ropewalk_render::html::document;
 use ropewalk_topology::text;
 
-use super::findings::{caveats, findings};
+use super::findings::{caveats, caveats_of_finished_trials, findings};
 use super::plots;
 use super::tables::{self, Table};
 
 /// Returns the complete HTML document.
 pub fn page(title: &str, results: &ExperimentResults) -> String {
+    page_with_caveats(title, results, &caveats(results))
+}
+
+/// Returns the document for an experiment that is still running.
+pub fn interim_page(title: &str, results: &ExperimentResults) -> String {
+    page_with_caveats(title, results, &caveats_of_finished_trials(results))
+}
+
+fn page_with_caveats(title: &str, results: &ExperimentResults, caveats: &[String]) -> String {
     let design = &results.design;
     let sizes = [
         (results.arms.len(), "arm"),
@@ -32,7 +41,7 @@ pub fn page(title: &str, results: &ExperimentResults) -> String {
         }
         section.findings {
             @for finding in findings(results) { p.detail[finding.is_detail] { (finding.text) } }
-            ul.muted { @for caveat in caveats(results) { li { (caveat) } } }
+            ul.muted { @for caveat in caveats { li { (caveat) } } }
         }
         div.alarm { (section(&tables::violations(results))) }
         (section(&tables::outcomes(results)))

@@ -1,6 +1,9 @@
 //! The web viewer: the `ui` command, and the page that `show --html` saves.
 
+mod access;
 mod browser;
+mod drafts;
+mod lists;
 mod live;
 mod requests;
 mod review;
@@ -15,7 +18,7 @@ use ropewalk_scripted_provider::ScriptedProvider;
 use crate::harness::{BackgroundProcess, Project, wait_until};
 
 /// A plan whose only package writes a file outside its allowlist.
-const VIOLATING_PLAN: &str = "goal = 'Stray'\nlimits.attempts = 1\nchecks.ok.run = 'true'\n\
+pub const VIOLATING_PLAN: &str = "goal = 'Stray'\nlimits.attempts = 1\nchecks.ok.run = 'true'\n\
     packages = [{ id = 'p', writes = ['mine'], command = 'echo 1 > mine; echo 2 > stray' }]";
 
 /// Builds a plan whose only package, `p`, has the built-in agent edit `value`. Its key is `TEST_KEY`.

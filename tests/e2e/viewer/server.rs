@@ -115,7 +115,15 @@ fn assert_tenants_are_isolated(project: Project) {
             .0,
         404
     );
-    assert_eq!(ui.call(&web, "GET /ui/runs?queue=true").0, 200);
+    assert_eq!(ui.call(&web, "GET /ui/queue").0, 200);
+    let needing_user = |token| {
+        let session: Value = serde_json::from_str(&ui.call(token, "GET /ui/session").1).unwrap();
+        session["runs_needing_user"].as_u64().unwrap()
+    };
+    assert_eq!([ui.token(), &web, &data].map(needing_user), [2, 1, 0]);
+    let dismiss = format!("POST /ui/runs/{run}/dismiss");
+    assert_eq!([&data, &web].map(|it| ui.call(it, &dismiss).0), [404, 204]);
+    assert_eq!([ui.token(), &web].map(needing_user), [1, 0]);
 }
 
 #[test]

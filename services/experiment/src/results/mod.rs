@@ -118,6 +118,18 @@ impl ExperimentResults {
         }
     }
 
+    /// Returns the arm that beats every other arm on all plans together, if there is one.
+    pub fn winner(&self) -> Option<&str> {
+        let other_arms = self.arms.len().saturating_sub(1);
+        let wins = |arm: &String| {
+            let overall = self.comparisons.iter().filter(|it| it.plan.is_none());
+            overall.filter(|it| it.winner.as_ref() == Some(arm)).count()
+        };
+        let mut arms = self.design.arms.iter();
+        let winner = arms.find(|arm| other_arms > 0 && wins(arm) == other_arms)?;
+        Some(winner)
+    }
+
     /// Returns how the arms of a two-arm experiment compare on all plans together, or `None` if
     /// they have no pair of trials.
     pub(crate) fn overall_comparison(&self) -> Option<&ArmComparison> {
@@ -243,6 +255,18 @@ mod tests {
         let arms = results(|_| ()).arms;
         let on_frontier: Vec<bool> = arms.iter().map(|arm| arm.on_frontier).collect();
         assert_eq!(on_frontier, [true, true, false, false]);
+    }
+
+    #[test]
+    fn the_winner_has_to_beat_every_other_arm() {
+        let mut results = results(|_| ());
+        for comparison in &mut results.comparisons {
+            let involves_cheap = comparison.arm == "cheap" || comparison.against == "cheap";
+            comparison.winner = involves_cheap.then(|| "cheap".to_owned());
+        }
+        assert_eq!(results.winner(), Some("cheap"));
+        results.comparisons[0].winner = None;
+        assert_eq!(results.winner(), None);
     }
 
     #[test]

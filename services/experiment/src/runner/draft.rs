@@ -218,7 +218,7 @@ impl ExperimentDraft {
             notices,
             repository: repository.clone(),
             store: store.clone(),
-            _claim: claim,
+            claim,
         };
         for slot in experiment.design.slots() {
             experiment.measure(&slot).await?;

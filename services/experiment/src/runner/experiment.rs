@@ -41,7 +41,7 @@ pub struct Experiment {
     pub(super) repository: Repository,
     pub(super) store: Store,
     /// The lock that keeps other processes from running this experiment.
-    pub(super) _claim: RunClaim,
+    pub(super) claim: RunClaim,
 }
 
 /// What an experiment needs from its caller in order to run trials.
@@ -67,6 +67,11 @@ impl Experiment {
     /// Returns the id, which stays the same when the experiment is resumed.
     pub fn id(&self) -> &ExperimentId {
         &self.id
+    }
+
+    /// Returns the name of the claim that is held in the store for as long as this value exists.
+    pub fn claim_name(&self) -> &RunId {
+        self.claim.run()
     }
 
     /// Returns which arms run which plans, and how often.

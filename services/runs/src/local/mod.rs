@@ -133,16 +133,6 @@ impl LocalRunService {
         self.page(filter, after, limit).await
     }
 
-    /// Like [`Self::list_page`], for the runs that are in the queue.
-    pub async fn queue_page(
-        &self,
-        after: Option<&str>,
-        limit: u32,
-    ) -> Result<Vec<RunEntry>, ServiceError> {
-        self.page(RunFilter::Queue(self.tenant_filter()), after, limit)
-            .await
-    }
-
     /// Starts to read the log of the run that [`Self::find_entry`] finds, skipping `skip` events.
     pub async fn read_log(&self, prefix: &str, skip: u64) -> Result<LogReader, ServiceError> {
         let run = self.find_entry(prefix).await?.summary.run;
@@ -204,7 +194,7 @@ impl LocalRunService {
     }
 
     /// The tenant whose runs the caller may see, or `None` if it may see them all.
-    fn tenant_filter(&self) -> Option<&Tenant> {
+    pub fn tenant_filter(&self) -> Option<&Tenant> {
         (!self.caller.is_operator()).then_some(&self.caller)
     }
 

@@ -7,6 +7,7 @@
 mod actions;
 mod attachments;
 mod document;
+mod drafts;
 mod experiments;
 mod index;
 mod lanes;
@@ -15,6 +16,7 @@ mod output_search;
 mod overview;
 mod page;
 mod permissions;
+mod queue_list;
 mod requests;
 mod review;
 mod rows;
@@ -22,10 +24,11 @@ mod run_cache;
 mod run_list;
 mod same_origin;
 mod server;
+mod session;
 #[cfg(test)]
 mod typescript;
 
 pub use actions::PageActions;
-pub use experiments::save_experiment;
+pub use experiments::{ExperimentRecorder, save_experiment};
 pub use page::saved_page;
 pub use server::Server;

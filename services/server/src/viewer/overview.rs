@@ -7,9 +7,11 @@ use ropewalk_render::{
     RunView, delivery_status, elapsed_ms, next_steps, overlap_reason, package_note, verdict_reasons,
 };
 use ropewalk_runs::{StoredRun, pending_requests};
-use ropewalk_store::{QueueState, Store};
+use ropewalk_store::{QueueState, Store, now_ms};
 use ropewalk_timeline::{Activity, Timeline, TimelineSpan};
-use ropewalk_topology::{Cost, Digest, EdgeKind, Event, EventRecord, PackageId, Role, Run, Usd};
+use ropewalk_topology::{
+    Cost, Digest, EdgeKind, Event, EventRecord, ExperimentId, PackageId, Role, Run, TrialSlot, Usd,
+};
 use serde::Serialize;
 
 use super::document::EscapedJson;
@@ -37,6 +39,8 @@ pub struct Overview<'a> {
     budget_usd_micros: Usd,
     contract: &'a str,
     checkout: String,
+    /// The experiment that the run is a trial of, and the trial's place in that experiment.
+    trial: Option<(&'a ExperimentId, &'a TrialSlot)>,
     #[serde(rename = "authority")]
     permissions: Vec<LabeledValue>,
     reasons: Vec<String>,
@@ -227,6 +231,7 @@ impl<'a> Overview<'a> {
             budget_usd_micros: run.limits().usd,
             contract: &run.plan().contract,
             checkout: run.checkout().display().to_string(),
+            trial: run.trial().map(|trial| (&trial.experiment, &trial.slot)),
             permissions: permissions::for_run(run),
             reasons,
             earliest_failure,

@@ -22,7 +22,6 @@ use tokio_util::sync::CancellationToken;
 
 use super::actions::{ApprovalBody, PageActions};
 use super::document::EscapedJson;
-use super::experiments;
 use super::lanes::LaneDetails;
 use super::live::LiveStream;
 use super::output_search::{OutputSearch, SearchQuery};
@@ -30,8 +29,8 @@ use super::overview::{Overview, RunStatus};
 use super::page::live_page;
 use super::review;
 use super::run_cache::{CachedRun, RunCache};
-use super::run_list::{PAGE_SIZE, RunList};
 use super::same_origin::{cross_origin_problem, require_same_origin};
+use super::{drafts, experiments, queue_list, run_list, session};
 use crate::http::{self, CallerRunService, JsonBody, Problem, sse};
 use crate::tokens;
 
@@ -42,6 +41,7 @@ pub struct Server {
     operator_token: Digest,
     cache: RunCache,
     actions: PageActions,
+    /// Drives the runs that the page starts.
     background: BackgroundProcess,
 }
 
@@ -70,7 +70,10 @@ impl Server {
         let actions = self.actions.clone();
         let router = Router::new()
             .route("/", get(async || Html(live_page())))
-            .route("/ui/runs", get(list_runs))
+            .route("/ui/session", get(session::get_session))
+            .route("/ui/queue", get(queue_list::list_queue))
+            .route("/ui/runs", get(run_list::list_runs))
+            .route("/ui/runs/{run}/dismiss", post(run_list::dismiss))
             .route("/ui/runs/{run}/overview", get(get_overview))
             .route("/ui/runs/{run}/lanes/{lane}", get(get_lane))
             .route("/ui/runs/{run}/texts/{key}", get(get_text))
@@ -81,8 +84,9 @@ impl Server {
             .route("/ui/runs/{run}/cancel-package", post(cancel_package))
             .route("/ui/runs/{run}/resume", post(resume))
             .route("/ui/runs/{run}/tell", post(tell))
-            .route("/ui/experiments", get(list_experiments))
-            .route("/ui/experiments/{id}", get(get_experiment))
+            .route("/ui/experiments", get(experiments::list_experiments))
+            .route("/ui/experiments/{id}", get(experiments::get_experiment))
+            .merge(drafts::routes())
             .merge(review::routes())
             .layer(middleware::from_fn_with_state(
                 listening_on,
@@ -139,28 +143,6 @@ fn not_found(what: &str) -> Problem {
         format!("there is no such {what}"),
         "load the page again",
     )
-}
-
-#[derive(Deserialize)]
-struct ListQuery {
-    /// Whether to list only the runs that are in the queue.
-    #[serde(default)]
-    queue: bool,
-    /// The last run of the previous page.
-    after: Option<String>,
-}
-
-async fn list_runs(
-    CallerRunService(service): CallerRunService,
-    Query(query): Query<ListQuery>,
-) -> Result<EscapedJson, Problem> {
-    let after = query.after.as_deref();
-    let entries = if query.queue {
-        service.queue_page(after, PAGE_SIZE).await?
-    } else {
-        service.list_page(after, PAGE_SIZE).await?
-    };
-    Ok(EscapedJson::new(&RunList::new(service.store(), entries)))
 }
 
 /// What the page already knows about a run: the number of its events, and the overview's version.
@@ -289,26 +271,4 @@ async fn tell(
 ) -> Result<StatusCode, Problem> {
     server.actions.tell(service, &run, request).await?;
     Ok(StatusCode::NO_CONTENT)
-}
-
-/// Experiments are run from the command line, so they all belong to the operator.
-async fn list_experiments(
-    CallerRunService(service): CallerRunService,
-) -> Result<EscapedJson, Problem> {
-    let experiments = if service.caller().is_operator() {
-        experiments::list(service.store()).await?
-    } else {
-        Vec::new()
-    };
-    Ok(EscapedJson::new(&experiments))
-}
-
-async fn get_experiment(
-    CallerRunService(service): CallerRunService,
-    Path(id): Path<String>,
-) -> Result<EscapedJson, Problem> {
-    match experiments::find(service.store(), &id).await? {
-        Some(page) if service.caller().is_operator() => Ok(EscapedJson::new(&page)),
-        _ => Err(not_found("experiment")),
-    }
 }

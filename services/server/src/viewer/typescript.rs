@@ -9,13 +9,16 @@ use schemars::generate::SchemaSettings;
 use serde_json::{Map, Value};
 
 use super::attachments::LoadedText;
-use super::experiments::{ExperimentPage, ExperimentSummary};
+use super::drafts::{Checkout, NewDraft};
+use super::experiments::ExperimentPage;
 use super::lanes::LaneDetails;
 use super::live::LiveUpdate;
 use super::output_search::OutputMatch;
 use super::overview::Overview;
+use super::queue_list::QueueList;
 use super::review::{AvailableActions, FileContent, Review, StartedRun};
 use super::run_list::RunList;
+use super::session::Session;
 
 const PATH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../page/src/documents.ts");
 const UPDATE_COMMAND: &str = "UPDATE_TYPESCRIPT=1 cargo test -p ropewalk-server --lib typescript";
@@ -37,15 +40,18 @@ fn generate() -> String {
     let mut generator = SchemaSettings::draft2020_12()
         .for_serialize()
         .into_generator();
+    generator.subschema_for::<Checkout>();
     generator.subschema_for::<ExperimentPage>();
-    generator.subschema_for::<ExperimentSummary>();
     generator.subschema_for::<LaneDetails>();
     generator.subschema_for::<LiveUpdate>();
     generator.subschema_for::<LoadedText>();
+    generator.subschema_for::<NewDraft>();
     generator.subschema_for::<OutputMatch>();
     generator.subschema_for::<Overview>();
+    generator.subschema_for::<QueueList>();
     generator.subschema_for::<RunList>();
     generator.subschema_for::<(AvailableActions, FileContent, Review, StartedRun)>();
+    generator.subschema_for::<Session>();
 
     let mut output = format!(
         "// The types of the JSON documents that the server sends. They are generated from\n\
