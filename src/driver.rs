@@ -1,18 +1,20 @@
 //! Drives runs in this process, and shows their progress on the terminal.
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
-use ropewalk_actors::{Assignment, Error, Supervisor};
+use ropewalk_actors::{Assignment, CommitListener, Error, RunObserver, Supervisor};
+use ropewalk_notify::Notifier;
 use ropewalk_otel::telemetry;
 use ropewalk_runs::{LocalRunService, RunDriver, environment, orphaned_worktrees};
 use ropewalk_sandbox::Sandbox;
 use ropewalk_store::{ReleaseReason, RunClaim, Store};
-use ropewalk_topology::{Run, RunId, Tenant};
+use ropewalk_topology::{EventRecord, Run, RunId, Tenant};
 use tokio::task::JoinHandle;
 
 use crate::args::IsolationArgs;
-use crate::output::{self, Progress};
+use crate::notifications;
+use crate::output::{self, Bell, Progress};
 use crate::signals::interrupt_on_signal;
 
 /// A background task that finds out which sandbox this machine supports. A command starts it early,
@@ -31,16 +33,30 @@ impl SandboxProbe {
         self.0.await?
     }
 
-    /// Starts a supervisor that uses the sandbox, and that exports traces if the environment asks
-    /// for them.
+    /// Starts a supervisor that uses the sandbox and sends notifications. It also exports traces if
+    /// the environment asks for them.
     pub async fn into_supervisor(self, store: &Store) -> Result<Supervisor, Error> {
         let supervisor = Supervisor::start(store.clone(), self.into_sandbox().await?).await?;
+        let supervisor = supervisor.with_observer(notifications::notifier(store));
         let host = telemetry::TelemetryEnvironment {
             program: ropewalk_sandbox::current_exe_path,
             variable: environment::variable,
             warn: output::status,
         };
-        Ok(supervisor.with_commit_listeners(telemetry::trace_runs(store, host)))
+        Ok(match telemetry::trace_runs(store, host) {
+            Some(hook) => supervisor.with_observer(TraceObserver(hook)),
+            None => supervisor,
+        })
+    }
+}
+
+/// Passes each run's records to the exporter of traces, which does not depend on the engine.
+struct TraceObserver(Box<telemetry::TraceHook>);
+
+impl RunObserver for TraceObserver {
+    fn run_opened(&self, _: &Run, stored: &[EventRecord]) -> Option<CommitListener> {
+        let mut trace = (self.0)(stored);
+        Some(Box::new(move |records, _| trace(records)))
     }
 }
 
@@ -76,7 +92,8 @@ impl TerminalDriver {
             .expect("taking a value cannot panic")
             .take();
         let probe = first_probe.unwrap_or_else(|| SandboxProbe::start(self.isolation));
-        probe.into_supervisor(store).await
+        let bell = Notifier::new(Arc::new(Bell::start()));
+        Ok(probe.into_supervisor(store).await?.with_observer(bell))
     }
 }
 

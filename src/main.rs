@@ -8,6 +8,7 @@ mod driver;
 mod exit;
 mod listen;
 mod logging;
+mod notifications;
 mod output;
 mod report;
 mod service;
@@ -24,10 +25,11 @@ use crate::commands::Cli;
 use crate::exit::{CommandResult, ExitStatus};
 
 fn main() -> ExitCode {
-    // Ropewalk starts its own program again for these two jobs. In such a process, the call does
+    // Ropewalk starts its own program again for these three jobs. In such a process, the call does
     // the job and never returns.
     ropewalk_sandbox::run_helper_if_asked();
     telemetry::run_exporter_if_requested();
+    ropewalk_notify::run_sender_if_requested();
 
     ropewalk_sandbox::return_freed_memory();
     logging::init();
@@ -48,7 +50,7 @@ fn run(command: impl Future<Output = CommandResult>) -> CommandResult {
         Error::fault(&error, "check this machine's limits on threads and files").with_source(error)
     })?;
     let result = runtime.block_on(command);
-    runtime.block_on(telemetry::flush());
+    runtime.block_on(async { tokio::join!(telemetry::flush(), notifications::flush()) });
     // A thread that still waits for the answer to a prompt must not keep the process alive.
     runtime.shutdown_background();
     result

@@ -11,7 +11,7 @@ use ropewalk_topology::{Run, RunId};
 use serde_json::json;
 
 use crate::exit::{CommandResult, ExitStatus};
-use crate::output::{self, Format, Progress};
+use crate::output::{self, Bell, Format, Progress};
 
 /// Fetches a run's report for a command whose exit code is not the run's verdict.
 pub async fn fetch(
@@ -51,11 +51,13 @@ pub async fn follow_and_finish(
     run: &RunId,
     format: Format,
 ) -> CommandResult {
+    let bell = Bell::start();
     let (progress, watcher) = Progress::start();
     let followed = progress
         .with_live_state(service, run, service.follow(run, watcher))
         .await;
     progress.finish().await;
+    bell.ring_if_wait_was_long();
     followed?;
     finish_stopped(service, run, format).await
 }

@@ -18,7 +18,7 @@ use ropewalk_topology::{CommitId, Digest, Event, EventRecord, Role, Run, Validat
 use tokio::sync::{Mutex as AsyncMutex, watch};
 
 use crate::error::Error;
-use crate::observers::{CommitListener, CommitListenerFactory, RunUpdate, RunWatcher};
+use crate::observers::{CommitListener, RunObserver, RunUpdate, RunWatcher};
 
 pub(crate) struct Journal {
     state: Mutex<State>,
@@ -34,7 +34,7 @@ pub(crate) struct Journal {
     /// The log alone decides the budget, and the journal passes each change on to the gateway.
     gateway: Gateway,
     watcher: RunWatcher,
-    commit_listener: Option<Mutex<CommitListener>>,
+    commit_listeners: Mutex<Vec<CommitListener>>,
 }
 
 struct State {
@@ -51,7 +51,7 @@ pub(crate) struct LoadedLog {
     head: LogHead,
     /// The records that are part of `run`, but are not in the store yet.
     unstored: Vec<EventRecord>,
-    commit_listener: Option<CommitListener>,
+    commit_listeners: Vec<CommitListener>,
 }
 
 impl LoadedLog {
@@ -59,14 +59,15 @@ impl LoadedLog {
     pub fn new(
         claim: &RunClaim,
         validated: ValidatedRun,
-        make_listener: Option<&CommitListenerFactory>,
+        observers: &[Box<dyn RunObserver>],
     ) -> Result<Self, Error> {
         let first = EventRecord::first(claim.run().clone(), validated, now_ms());
+        let run = Run::from_first_event(&first)?;
         Ok(Self {
-            run: Run::from_first_event(&first)?,
+            commit_listeners: commit_listeners(observers, &run, &[]),
+            run,
             head: LogHead::default(),
             unstored: vec![first],
-            commit_listener: make_listener.map(|make| make(&[])),
         })
     }
 
@@ -74,16 +75,28 @@ impl LoadedLog {
     pub async fn replay(
         claim: &RunClaim,
         store: &Store,
-        make_listener: Option<&CommitListenerFactory>,
+        observers: &[Box<dyn RunObserver>],
     ) -> Result<Self, Error> {
         let (records, head) = store.log(claim.run()).await?;
+        let run = Run::replay(&records)?;
         Ok(Self {
-            run: Run::replay(&records)?,
+            commit_listeners: commit_listeners(observers, &run, &records),
+            run,
             head,
             unstored: Vec::new(),
-            commit_listener: make_listener.map(|make| make(&records)),
         })
     }
+}
+
+fn commit_listeners(
+    observers: &[Box<dyn RunObserver>],
+    run: &Run,
+    stored: &[EventRecord],
+) -> Vec<CommitListener> {
+    observers
+        .iter()
+        .filter_map(|observer| observer.run_opened(run, stored))
+        .collect()
 }
 
 impl Journal {
@@ -113,7 +126,7 @@ impl Journal {
             repository,
             gateway,
             watcher,
-            commit_listener: log.commit_listener.map(Mutex::new),
+            commit_listeners: Mutex::new(log.commit_listeners),
         })
     }
 
@@ -260,8 +273,8 @@ impl Journal {
             .store
             .append(&self.claim, &filed_under, &head, &batch, &summary)
             .await?;
-        if let Some(listener) = &self.commit_listener {
-            listener.lock()(&batch.records);
+        for listener in self.commit_listeners.lock().iter_mut() {
+            listener(&batch.records, &summary);
         }
         Ok(head)
     }

@@ -58,7 +58,7 @@ pub use crate::images::pin_images;
 pub use crate::lead::record_requests;
 pub use crate::live_state::EDITS_REQUEST_LIFETIME;
 pub use crate::machine_setup::{sandbox, state_folder};
-pub use crate::observers::{CommitListener, CommitListenerFactory, RunUpdate, RunWatcher};
+pub use crate::observers::{CommitListener, RunObserver, RunUpdate, RunWatcher};
 pub use crate::plan_loader::{
     ChosenBase, GitBaseCommit, PROJECT_FILE, PlanLoader, RunInput, default_layers,
     read_settings_file, read_up_to,

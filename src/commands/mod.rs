@@ -20,6 +20,7 @@ mod manual;
 mod mcp;
 mod memory;
 mod merge;
+mod notify;
 mod plan;
 mod policy;
 mod pr;
@@ -130,6 +131,8 @@ enum Command {
     /// Make, list and revoke tokens for the HTTP API
     #[command(subcommand)]
     Token(token::TokenCommand),
+    /// Send a test notification to $ROPEWALK_NOTIFY and to a tenant's webhook
+    Notify(notify::NotifyArgs),
     /// Accept the grants in a file that came with the repository, as it is now
     Trust(trust::TrustArgs),
     /// Say how this machine can contain workers, what it lacks and how to fix that
@@ -177,6 +180,7 @@ pub async fn dispatch(cli: Cli) -> CommandResult {
         Command::Wait(selector) => wait::run(selector, format).await,
         Command::Policy(command) => policy::run(command, format).await,
         Command::Token(command) => token::run(command, format).await,
+        Command::Notify(args) => notify::run(args, format).await,
         Command::Trust(args) => trust::run(args, format).await,
         Command::Doctor(args) => doctor::run(args, format).await,
         Command::Clean(args) => clean::run(args, format).await,

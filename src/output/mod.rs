@@ -1,6 +1,7 @@
 //! Everything that the command line prints. Results go to standard output, and all other messages
 //! go to standard error.
 
+mod bell;
 mod errors;
 pub mod experiment;
 mod item_progress;
@@ -18,6 +19,7 @@ use ropewalk_actors::Error;
 use ropewalk_render::{escape_control, escape_lines, json_document};
 use serde::Serialize;
 
+pub use bell::Bell;
 pub use errors::error;
 pub use live::live_bar;
 pub use log_text::LogText;

@@ -31,6 +31,7 @@ mod mcp;
 mod memory;
 mod merge_gate;
 mod migrations;
+mod notifications;
 mod ownership;
 mod planning;
 mod presets;

@@ -28,11 +28,21 @@ impl Supervisor {
     ///
     /// A run whose work fails is not an error. Its verdict says what happened.
     pub async fn drive(&self, assignment: Assignment) -> Result<Run, Error> {
-        let span = tracing::debug_span!("run", id = %assignment.claim.run().short());
+        let run = assignment.claim.run().clone();
+        let is_leased = assignment.claim.is_lease();
+        let span = tracing::debug_span!("run", id = %run.short());
         // Boxing keeps this large future out of the caller's own.
-        Box::pin(self.open_and_drive(assignment))
+        let outcome = Box::pin(self.open_and_drive(assignment))
             .instrument(span)
-            .await
+            .await;
+        if let Err(fault @ Error::Fault { .. }) = &outcome
+            && !is_leased
+            && !self.observers.is_empty()
+            && let Ok(entry) = self.store.entry(&run).await
+        {
+            self.report_fault(&entry.summary, &fault.to_string());
+        }
+        outcome
     }
 
     /// Ends a run that has a cancellation in its log or its mailbox, and whose repository cannot be
@@ -160,13 +170,12 @@ impl Supervisor {
     }
 
     async fn load_log(&self, claim: &RunClaim, start: StartMode) -> Result<LoadedLog, Error> {
-        let make_listener = self.make_commit_listener.as_deref();
         match start {
             StartMode::New(validated) | StartMode::Draft(validated) => {
-                LoadedLog::new(claim, validated, make_listener)
+                LoadedLog::new(claim, validated, &self.observers)
             }
             StartMode::Stored | StartMode::StoredDraft => {
-                LoadedLog::replay(claim, &self.store, make_listener).await
+                LoadedLog::replay(claim, &self.store, &self.observers).await
             }
         }
     }

@@ -10,7 +10,7 @@ mod prune_protection;
 use std::sync::Arc;
 
 use ractor::{Actor, ActorProcessingErr, ActorRef, SupervisionEvent};
-use ropewalk_store::Store;
+use ropewalk_store::{RunSummary, Store};
 use ropewalk_worktrees::Sandbox;
 use tokio::sync::Semaphore;
 
@@ -18,7 +18,7 @@ pub use self::assignment::{Assignment, StartMode};
 use crate::actor::spawn_child;
 use crate::error::Error;
 use crate::lead::{self, Lead, LeadArgs};
-use crate::observers::CommitListenerFactory;
+use crate::observers::RunObserver;
 
 /// What the supervisor can be told. It also hears of each lead's end, as a supervision event.
 enum Message {
@@ -69,7 +69,7 @@ pub struct Supervisor {
     store: Store,
     sandbox: Sandbox,
     global_slots: Arc<Semaphore>,
-    make_commit_listener: Option<Box<CommitListenerFactory>>,
+    observers: Vec<Box<dyn RunObserver>>,
 }
 
 impl Supervisor {
@@ -82,7 +82,7 @@ impl Supervisor {
             store,
             sandbox,
             global_slots: Arc::new(Semaphore::new(Semaphore::MAX_PERMITS)),
-            make_commit_listener: None,
+            observers: Vec::new(),
         })
     }
 
@@ -94,14 +94,21 @@ impl Supervisor {
         self
     }
 
-    /// Gives each run a listener that is told about its events once they are durable.
+    /// Adds an observer of this supervisor's runs.
     #[must_use]
-    pub fn with_commit_listeners(
-        mut self,
-        make_listener: Option<Box<CommitListenerFactory>>,
-    ) -> Self {
-        self.make_commit_listener = make_listener;
+    pub fn with_observer(mut self, observer: impl RunObserver + 'static) -> Self {
+        self.observers.push(Box::new(observer));
         self
+    }
+
+    /// Tells the observers that a fault has stopped a run until a user resumes it.
+    ///
+    /// [`Self::drive`] does this itself, except for a leased run. The queue tries such a run again,
+    /// so the daemon calls this once the queue has set the run aside.
+    pub fn report_fault(&self, summary: &RunSummary, cause: &str) {
+        for observer in &self.observers {
+            observer.run_stopped_by_fault(summary, cause);
+        }
     }
 }
 

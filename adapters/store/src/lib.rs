@@ -43,7 +43,7 @@ pub use crate::pull_request::{PullRequestBranch, PullRequestState, PushedResult}
 pub use crate::queue::{
     ActiveDaemons, DaemonCapacity, EnqueueOutcome, LeasedRun, PolicyViolation, PullRequestTarget,
     QueueItem, QueueMetrics, QueuePlace, QueuePolicy, QueueState, QueuedJob, ReleaseReason,
-    RequeueOutcome, Submission, TenantPolicy,
+    RequeueOutcome, Submission, TenantPolicy, WebhookSettings,
 };
 pub use crate::runs::{RunEntry, RunFilter};
 pub use crate::search::{ProgressFilter, RunSearch, SearchWords};

@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use ropewalk_actors::{Error, RunUpdate, Supervisor};
 use ropewalk_runs::{orphaned_worktrees, policy, retention};
-use ropewalk_store::{DaemonCapacity, LeasedRun, NotificationTopic, ReleaseReason, Store};
+use ropewalk_store::{
+    DaemonCapacity, LeasedRun, NotificationTopic, QueueState, ReleaseReason, Store,
+};
 use ropewalk_topology::text;
 use tokio::net::TcpListener;
 use tokio::task::{self, JoinSet};
@@ -129,6 +131,16 @@ impl Daemon {
                 .spawn(self.clone().drive(leased, active.interrupt.clone()));
             if is_suspect {
                 active.suspects.insert(task.id());
+            }
+        }
+        self.report_set_aside_runs().await
+    }
+
+    async fn report_set_aside_runs(&self) -> Result<(), Error> {
+        for entry in self.store.take_newly_set_aside().await? {
+            if let Some(QueueState::SetAside { reason }) = entry.queue_state {
+                let cause = format!("it was set aside, because {reason}");
+                self.supervisor.report_fault(&entry.summary, &cause);
             }
         }
         Ok(())

@@ -12,14 +12,14 @@ mod tenants;
 use crate::harness::Project;
 
 /// Builds a plan with one package, which runs `command` and may write `a.txt`.
-fn plan(command: &str) -> String {
+pub fn plan(command: &str) -> String {
     format!(
         "goal = 'Write a'\nlimits.attempts = 1\nchecks.ok.run = 'true'\n\
          packages = [{{ id = 'p', task = 't', writes = ['a.txt'], command = '''{command}''' }}]\n"
     )
 }
 
-const QUICK: &str = "echo 1 > a.txt";
+pub const QUICK: &str = "echo 1 > a.txt";
 
 /// `first` passes at once. `second` depends on `first`, and waits for the flag file.
 const TWO_STEPS: &str = r#"
@@ -45,7 +45,7 @@ impl Project {
 
     /// Sets the queue's policy. `{root}` in `toml` stands for the path of the checkout.
     #[track_caller]
-    fn set_policy(&self, toml: &str) {
+    pub fn set_policy(&self, toml: &str) {
         self.write(
             "../policy.toml",
             toml.replace("{root}", self.root().to_str().unwrap()),

@@ -7,7 +7,7 @@ use ropewalk_topology::{RunId, Tenant, Usd};
 
 use super::fair_share::{self, WaitingRun};
 use super::policy::QueuePolicy;
-use super::{MAX_FAILURES, NEVER, metrics, urgency};
+use super::{MAX_FAILURES, NEVER, metrics, set_aside, urgency};
 use crate::Store;
 use crate::claim::RunClaim;
 use crate::error::StoreError;
@@ -233,6 +233,7 @@ async fn grant_and_commit(
         let update = "UPDATE queue SET lease = '', free_at_ms = $2, reason = $3 WHERE run = $1";
         let values = values![run.as_str(), NEVER, reason];
         transaction.execute(update, values).await?;
+        set_aside::remember(&mut transaction, run.as_str()).await?;
         transaction.commit().await?;
         return Ok(None);
     }

@@ -12,6 +12,7 @@ mod listing;
 mod metrics;
 mod policy;
 mod release;
+mod set_aside;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -23,7 +24,7 @@ pub use self::job::{PullRequestTarget, QueuedJob};
 pub use self::listing::{QueueItem, QueuePlace};
 pub use self::metrics::QueueMetrics;
 pub(crate) use self::metrics::account_for;
-pub use self::policy::{PolicyViolation, QueuePolicy, TenantPolicy};
+pub use self::policy::{PolicyViolation, QueuePolicy, TenantPolicy, WebhookSettings};
 pub use self::release::ReleaseReason;
 
 /// The `free_at_ms` of a run that was set aside.

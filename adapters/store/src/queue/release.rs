@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::Duration;
 
-use super::{MAX_FAILURES, NEVER};
+use super::{MAX_FAILURES, NEVER, set_aside};
 use crate::Store;
 use crate::claim::RunClaim;
 use crate::error::StoreError;
@@ -96,5 +96,8 @@ async fn release(
     // PostgreSQL's text cannot hold a NUL character.
     let values = values![run, failures, free_at_ms, message.replace('\0', "")];
     transaction.execute(update, values).await?;
+    if free_at_ms == NEVER {
+        set_aside::remember(transaction, run).await?;
+    }
     Ok(())
 }

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::time::Duration;
 
-use reqwest::header::CONTENT_TYPE;
+use reqwest::header::{CONTENT_TYPE, RETRY_AFTER};
 use reqwest::{Method, RequestBuilder, Response, Url};
 use ropewalk_actors::Error;
 use ropewalk_render::json_line;
@@ -31,6 +31,21 @@ pub fn http_client() -> Result<reqwest::Client, Error> {
         .map_err(|error| {
             Error::fault(&error, "install this machine's CA certificates").with_source(error)
         })
+}
+
+/// Returns the useful part of a failed request's error, such as "Connection refused".
+pub fn innermost_cause(error: &reqwest::Error) -> String {
+    let mut cause: &dyn std::error::Error = error;
+    while let Some(source) = cause.source() {
+        cause = source;
+    }
+    cause.to_string()
+}
+
+/// Returns the delay in a response's `Retry-After` header, if that is a number of seconds.
+pub fn retry_after(response: &Response) -> Option<Duration> {
+    let seconds = response.headers().get(RETRY_AFTER)?.to_str().ok()?;
+    seconds.parse().ok().map(Duration::from_secs)
 }
 
 /// The address of a daemon, and the token to call it with. Every path is relative to `/v1/runs`.
@@ -100,11 +115,7 @@ impl Connection {
     }
 
     fn unreachable(&self, error: &reqwest::Error) -> Error {
-        // The innermost error has the useful message, such as "Connection refused".
-        let mut cause: &dyn std::error::Error = error;
-        while let Some(source) = cause.source() {
-            cause = source;
-        }
+        let cause = innermost_cause(error);
         let daemon = self.url.origin().ascii_serialization();
         Error::fault(
             format!("cannot reach the daemon at {daemon}: {cause}"),

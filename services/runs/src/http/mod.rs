@@ -14,8 +14,8 @@ use ropewalk_topology::{EventRecord, Run, RunId};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub use self::connection::http_client;
 use self::connection::{Connection, read_json, unreadable};
+pub use self::connection::{http_client, innermost_cause, retry_after};
 use self::events::ReadUntil;
 use crate::approval::PreparedApproval;
 use crate::diff::RunDiff;

@@ -3,6 +3,7 @@
 mod deserialize;
 mod tenant;
 mod violation;
+mod webhook;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -13,6 +14,7 @@ use serde::Deserialize;
 pub use self::tenant::TenantPolicy;
 pub use self::violation::PolicyViolation;
 use self::violation::require_at_most;
+pub use self::webhook::WebhookSettings;
 use super::job::QueuedJob;
 
 /// The contents of the operator's policy file.
@@ -27,6 +29,8 @@ pub struct QueuePolicy {
     /// How long a finished run is kept before it is deleted.
     #[serde(rename = "keep", deserialize_with = "deserialize::duration")]
     pub retention: Duration,
+    /// The webhook of each tenant that has one. The operator may have one too.
+    pub webhooks: BTreeMap<Tenant, WebhookSettings>,
     tenants: BTreeMap<Tenant, TenantPolicy>,
 }
 
@@ -36,6 +40,7 @@ impl Default for QueuePolicy {
             max_queued: 10_000,
             daily_usd: None,
             retention: Duration::from_hours(30 * 24),
+            webhooks: BTreeMap::new(),
             tenants: BTreeMap::new(),
         }
     }
@@ -50,6 +55,15 @@ impl QueuePolicy {
                 0..0,
                 "the operator cannot be given a tenant's policy",
                 "give that tenant another name",
+            ));
+        }
+        let is_known =
+            |tenant: &&Tenant| tenant.is_operator() || policy.tenants.contains_key(tenant);
+        if let Some(tenant) = policy.webhooks.keys().find(|tenant| !is_known(tenant)) {
+            return Err(file.refuse(
+                0..0,
+                format!("[webhooks.{tenant}] names a tenant that the policy does not have"),
+                format!("correct the name, or add [tenants.{tenant}]"),
             ));
         }
         Ok(policy)
