@@ -1,17 +1,23 @@
 //! How the commands that start or steer a run end: they wait for the run if needed, print its
 //! report, and turn its verdict into the exit code.
 
+use std::time::Duration;
+
 use ropewalk_actors::Error;
 use ropewalk_render::{escape_line, plan_outline};
 use ropewalk_runs::{
     LocalRunService, ReportOptions, RequestOutcome, ResumeRequest, RunReport, RunService, delivery,
 };
-use ropewalk_store::Store;
+use ropewalk_store::{QueueState, Store};
 use ropewalk_topology::{Run, RunId};
 use serde_json::json;
 
 use crate::exit::{CommandResult, ExitStatus};
 use crate::output::{self, Bell, Format, Progress};
+
+/// A daemon that was started just before the wait gets this long to register.
+const FIRST_QUEUE_CHECK_DELAY: Duration = Duration::from_secs(1);
+const QUEUE_CHECK_INTERVAL: Duration = Duration::from_secs(3);
 
 /// Fetches a run's report for a command whose exit code is not the run's verdict.
 pub async fn fetch(
@@ -53,13 +59,43 @@ pub async fn follow_and_finish(
 ) -> CommandResult {
     let bell = Bell::start();
     let (progress, watcher) = Progress::start();
-    let followed = progress
-        .with_live_state(service, run, service.follow(run, watcher))
-        .await;
+    let followed = tokio::select! {
+        followed = progress.with_live_state(service, run, service.follow(run, watcher)) => followed,
+        never = explain_waiting(service, run, &progress) => never,
+    };
     progress.finish().await;
     bell.ring_if_wait_was_long();
     followed?;
     finish_stopped(service, run, format).await
+}
+
+/// Tells the user whenever a pause or the lack of a daemon begins to hold the run up. It never
+/// returns. It ignores errors, because following the run reports them.
+async fn explain_waiting<T>(service: &dyn RunService, run: &RunId, progress: &Progress) -> T {
+    let mut shown = Vec::new();
+    tokio::time::sleep(FIRST_QUEUE_CHECK_DELAY).await;
+    loop {
+        if let Ok(status) = service.queue_status(0).await {
+            let reasons = output::queue::reasons_for_waiting(&status);
+            shown.retain(|reason| reasons.contains(reason));
+            // A report is expensive, so it is fetched only if there may be something new to say.
+            if reasons.len() > shown.len()
+                && let Ok(report) = fetch(service, run, Format::Json).await
+            {
+                if report.status.job.is_none() {
+                    // The run was not submitted, so the queue can never hold it up.
+                    return std::future::pending().await;
+                }
+                if report.status.queue == Some(QueueState::Queued) {
+                    for reason in reasons.iter().filter(|reason| !shown.contains(reason)) {
+                        progress.note(reason);
+                    }
+                    shown = reasons;
+                }
+            }
+        }
+        tokio::time::sleep(QUEUE_CHECK_INTERVAL).await;
+    }
 }
 
 /// Ends a command that has asked a run to continue.

@@ -24,6 +24,7 @@ mod notify;
 mod plan;
 mod policy;
 mod pr;
+mod queue;
 mod rebase;
 mod resume;
 mod revise;
@@ -125,6 +126,8 @@ enum Command {
     Submit(submit::SubmitArgs),
     /// Wait for a run to end, and show its report
     Wait(RunSelector),
+    /// Show the queue and its daemons, or pause or resume it
+    Queue(queue::QueueArgs),
     /// Set or show the queue's limits and what each tenant may do
     #[command(subcommand)]
     Policy(policy::PolicyCommand),
@@ -178,6 +181,7 @@ pub async fn dispatch(cli: Cli) -> CommandResult {
         Command::Serve(args) => serve::run(args).await,
         Command::Submit(args) => submit::run(args, format).await,
         Command::Wait(selector) => wait::run(selector, format).await,
+        Command::Queue(args) => queue::run(args, format).await,
         Command::Policy(command) => policy::run(command, format).await,
         Command::Token(command) => token::run(command, format).await,
         Command::Notify(args) => notify::run(args, format).await,

@@ -82,6 +82,11 @@ pub async fn run(args: SubmitArgs, format: Format) -> CommandResult {
         || json!({ "run": response.run }),
         || format!("{action} run {short_id}\n  ropewalk wait {short_id}\n"),
     )?;
+    // The run is queued whether or not the queue's state can be read.
+    let status = service.queue_status(0).await;
+    if response.is_new && status.is_ok_and(|status| status.pause.is_some()) {
+        output::status(output::queue::PAUSED_NOTE);
+    }
     if response.is_new
         && runs_in_checkout
         && checkout.is_some_and(|checkout| checkout.has_uncommitted_edits().unwrap_or(false))

@@ -11,6 +11,7 @@ pub mod memory;
 mod numbers;
 mod progress;
 mod progress_table;
+pub mod queue;
 pub mod release;
 
 use std::io::{self, IsTerminal, Write};

@@ -29,6 +29,8 @@ enum Message {
     Activity(Role, String),
     /// The number of files that a role's agent has changed so far.
     FilesChanged(Role, usize),
+    /// A line that is about the wait, and not about one of the run's events.
+    Note(&'static str),
     Finished,
 }
 
@@ -103,6 +105,11 @@ impl Progress {
         }
     }
 
+    /// Prints a line that stays on the screen.
+    pub fn note(&self, line: &'static str) {
+        _ = self.sender.send(Message::Note(line));
+    }
+
     /// Waits until all updates have been shown and the live table has been cleared.
     pub async fn finish(self) {
         _ = self.sender.send(Message::Finished);
@@ -111,8 +118,12 @@ impl Progress {
 }
 
 fn display(messages: &mpsc::Receiver<Message>, is_live: bool) {
-    let Ok(Message::Opened(mut run)) = messages.recv() else {
-        return;
+    let mut run = loop {
+        match messages.recv() {
+            Ok(Message::Opened(run)) => break run,
+            Ok(Message::Note(line)) => status(line),
+            _ => return,
+        }
     };
     let mut table = is_live.then(ProgressTable::new);
     let mut items = ItemProgress::default();
@@ -126,10 +137,7 @@ fn display(messages: &mpsc::Receiver<Message>, is_live: bool) {
                     permanent_text(&run, &record, is_live)
                 };
                 if let Some(text) = text {
-                    match &table {
-                        Some(table) => table.print_above(text.trim_end()),
-                        None => status(text.trim_end()),
-                    }
+                    print_permanently(table.as_ref(), text.trim_end());
                 }
                 if let Some(table) = &mut table {
                     table.update(&record);
@@ -145,12 +153,20 @@ fn display(messages: &mpsc::Receiver<Message>, is_live: bool) {
                     table.set_files_changed(role, count);
                 }
             }
+            Ok(Message::Note(line)) => print_permanently(table.as_ref(), line),
             Ok(Message::Opened(_)) | Err(RecvTimeoutError::Timeout) => {}
             Ok(Message::Finished) | Err(RecvTimeoutError::Disconnected) => return,
         }
         if let Some(table) = &mut table {
             table.draw(&run);
         }
+    }
+}
+
+fn print_permanently(table: Option<&ProgressTable>, text: &str) {
+    match table {
+        Some(table) => table.print_above(text),
+        None => status(text),
     }
 }
 

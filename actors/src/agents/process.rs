@@ -209,16 +209,23 @@ impl<H: OutputHandler> Monitor<'_, H> {
             }
         });
         let mut stop_reason = None;
+        let mut is_revoked = false;
         loop {
             let deadline = self.run_timers()?;
             tokio::select! {
                 exit = &mut running => {
                     let exit = exit?;
-                    // A program that ended by itself before it could be stopped keeps its outcome.
-                    return Ok((exit, stop_reason.filter(|_| exit == Exit::Stopped)));
+                    // A program that ended by itself before it could be stopped keeps its outcome,
+                    // unless it may have ended because it lost its model.
+                    return Ok((exit, stop_reason.filter(|_| exit == Exit::Stopped || is_revoked)));
                 }
                 outcome = &mut must_stop, if stop_reason.is_none() => {
                     tracing::debug!(reason = %outcome, "stopping the agent's program");
+                    // The program gets some seconds to exit, in which it must not call its model.
+                    if outcome == AgentOutcome::Interrupted && let Some(session) = self.session {
+                        session.revoke();
+                        is_revoked = true;
+                    }
                     if !self.output.lock().handler.stop_gracefully(&outcome) {
                         self.stop.cancel();
                     }

@@ -114,6 +114,17 @@ impl Store {
     }
 }
 
+/// Like [`Store::get`], as part of a transaction.
+pub(crate) async fn get<T: DeserializeOwned>(
+    transaction: &mut Connection,
+    kind: &str,
+    key: &str,
+) -> Result<Option<T>, StoreError> {
+    let select = "SELECT body FROM records WHERE kind = $1 AND key = $2";
+    let row: Option<(String,)> = transaction.row(select, values![kind, key]).await?;
+    Ok(row.map(|(body,)| serde_json::from_str(&body)).transpose()?)
+}
+
 /// Like [`Store::put`], as part of a transaction.
 pub(crate) async fn put(
     transaction: &mut Connection,

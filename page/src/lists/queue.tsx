@@ -13,11 +13,18 @@ export function Queue() {
   const list = useList<QueueList>("queue");
   useTitle("Queue");
   if (!list.value) return <Placeholder error={list.error} />;
-  const { daemons, slots, runs } = list.value;
+  const { pause, daemons, slots, runs } = list.value;
   return (
     <main>
       <h1>Queue</h1>
       <Alert error={list.error} />
+      {pause && (
+        <p id="pause" class="notice warning">
+          The queue is paused, so no run will start
+          {pause.interrupts_runs && ", and the runs that were under way are interrupted"}.{" "}
+          <code>ropewalk queue resume</code> lets the daemons go on.
+        </p>
+      )}
       {daemons > 0 ? (
         <p id="daemons" class="notice good">
           {count(daemons, "daemon")} {daemons === 1 ? "is" : "are"} running, and can drive{" "}

@@ -123,10 +123,16 @@ export const listScenes = {
   async queueWithDaemon(page) {
     await find(page, ".top a", "Queue").click();
     await expectText(page, "#daemons", "1 daemon is running, and can drive 1 run at once");
+    await expectCount(page, "#pause", 0);
     await expectText(page, "#queue .entry", /running.*First/, /Second.*turn 1/);
     await page.getByRole("searchbox").fill("last");
     await expectCount(page, ".entry", 1);
     await expectText(page, "#queue .entry", /Last.*turn 3/);
+  },
+
+  async pausedQueue(page) {
+    await find(page, ".top a", "Queue").click();
+    await expectText(page, "#pause", "The queue is paused, so no run will start.");
   },
 
   async runningExperiment(page) {

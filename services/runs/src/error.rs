@@ -34,6 +34,9 @@ pub enum ServiceError {
     /// The operator's policy does not allow the request.
     #[error("{0}")]
     Forbidden(PolicyViolation),
+    /// A tenant has asked for something that affects every tenant.
+    #[error("only the operator may do that, because it affects every tenant")]
+    OperatorOnly,
     /// The submission's key was used before, for this different run.
     #[error("this key made run {}, which has another plan, repository or delivery", .0.short())]
     KeyTaken(RunId),
@@ -73,6 +76,7 @@ impl From<ServiceError> for Error {
                 "ask for less, or ask the operator to change `{}`",
                 violation.key
             ),
+            ServiceError::OperatorOnly => "use the operator's token",
             ServiceError::KeyTaken(_) => "use a new key",
             ServiceError::QueueFull(_) => "try again later",
             ServiceError::OverDailyCap => {

@@ -19,6 +19,7 @@ pub mod orphaned_worktrees;
 mod package_ids;
 pub mod policy;
 mod project_changes;
+mod queue_status;
 pub mod remotes;
 mod report;
 mod requests;
@@ -38,11 +39,12 @@ pub use local::{
 pub use log_reader::{LogPage, LogReader};
 pub use merge::{CheckoutState, MergeResult, Merger, rebase_onto_checkout};
 pub use package_ids::{find_package, require_package};
+pub use queue_status::QueueStatus;
 pub use report::{ReportOptions, RunReport, RunStatus};
 pub use requests::{
-    ApproveRequest, CancelPackageRequest, ListResponse, PullRequestOptions, RebaseRequest,
-    ResumeRequest, ReviseRequest, StartRequest, SubmitBody, SubmitOptions, SubmitRequest,
-    SubmitResponse, TellRequest,
+    ApproveRequest, CancelPackageRequest, ListResponse, PauseRequest, PullRequestOptions,
+    RebaseRequest, ResumeRequest, ReviseRequest, StartRequest, SubmitBody, SubmitOptions,
+    SubmitRequest, SubmitResponse, TellRequest,
 };
 pub use service::{DerivedRun, ListScope, RequestOutcome, RunLog, RunService};
 pub use stored_run::{StoredRun, pending_requests};

@@ -213,6 +213,14 @@ pub struct CancelPackageRequest {
     pub package: String,
 }
 
+/// How to pause the queue.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct PauseRequest {
+    /// Also interrupts the runs that are under way.
+    pub now: bool,
+}
+
 /// Feedback on a verified run's result.
 #[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]

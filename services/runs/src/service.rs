@@ -9,10 +9,11 @@ use crate::approval::PreparedApproval;
 use crate::diff::RunDiff;
 use crate::error::ServiceError;
 use crate::export::ExportedFiles;
+use crate::queue_status::QueueStatus;
 use crate::report::{ReportOptions, RunReport};
 use crate::requests::{
-    ApproveRequest, PullRequestOptions, RebaseRequest, ResumeRequest, ReviseRequest, SubmitRequest,
-    SubmitResponse, TellRequest,
+    ApproveRequest, PauseRequest, PullRequestOptions, RebaseRequest, ResumeRequest, ReviseRequest,
+    SubmitRequest, SubmitResponse, TellRequest,
 };
 use crate::watch::{WatchCallback, WatchOptions};
 
@@ -104,6 +105,15 @@ pub trait RunService: Send + Sync {
         run: &RunId,
         options: PullRequestOptions,
     ) -> Result<RequestOutcome, ServiceError>;
+
+    /// Returns the state of the queue, with up to `limit` of the caller's runs that are in it.
+    async fn queue_status(&self, limit: u32) -> Result<QueueStatus, ServiceError>;
+
+    /// Stops every daemon from starting runs. Only the operator may do this.
+    async fn pause_queue(&self, request: PauseRequest) -> Result<(), ServiceError>;
+
+    /// Lets the daemons start runs again. Only the operator may do this.
+    async fn resume_queue(&self) -> Result<(), ServiceError>;
 
     /// Returns the store, for reading what the HTTP API does not offer, such as any artifact.
     /// It fails with [`ServiceError::LocalOnly`] if the runs are on a remote daemon.

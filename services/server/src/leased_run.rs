@@ -2,12 +2,17 @@
 //! branch and releases the lease.
 
 use std::pin::pin;
+use std::time::Duration;
 
 use ropewalk_actors::{Assignment, Error, RunWatcher, StartMode, Supervisor};
 use ropewalk_runs::{StoredRun, delivery, pending_requests, policy};
-use ropewalk_store::{ReleaseReason, RunClaim, Store};
+use ropewalk_store::{NotificationTopic, ReleaseReason, RunClaim, Store};
 use ropewalk_topology::{Event, Verdict};
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+
+/// The store reports a pause at once, so this only covers a lost notification.
+const PAUSE_RECHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Takes a leased run as far as it can go, then releases the lease and returns the reason that it
 /// gave the queue. An error means that the lease could not be released.
@@ -86,6 +91,11 @@ async fn drive_and_deliver(
         }
         Err(error) => return Err(error),
     };
+    // A paused queue still ends cancelled runs, so those are not interrupted.
+    let _pause_watch = (!is_cancelled).then(|| {
+        let watch = interrupt_on_pause(store.clone(), interrupt.clone());
+        AbortOnDropHandle::new(tokio::spawn(watch))
+    });
     let assignment = Assignment {
         watcher,
         interrupt,
@@ -96,6 +106,20 @@ async fn drive_and_deliver(
         return Ok(ReleaseReason::Interrupted);
     }
     delivery::deliver(store, claim, &repository, job, &run).await
+}
+
+/// Cancels `interrupt` once the operator has run `queue pause --now`. Errors are ignored, because a
+/// store that keeps failing ends the run's lease, which interrupts the run too.
+async fn interrupt_on_pause(store: Store, interrupt: CancellationToken) {
+    let mut pauses = store.subscribe(&[NotificationTopic::Pause]);
+    loop {
+        if let Ok(Some(pause)) = store.queue_pause().await
+            && pause.interrupts_runs
+        {
+            return interrupt.cancel();
+        }
+        pauses.wait(PAUSE_RECHECK_INTERVAL).await;
+    }
 }
 
 /// Puts an error and its hint on one line, for the queue to store.

@@ -14,7 +14,7 @@ fn every_documented_route_exists_and_all_but_health_require_a_token() {
         .assert_is(200, "bearer")
         .json();
     assert_eq!(project.ropewalk(&["serve", "--openapi"]).json(), document);
-    assert_eq!(document["paths"].as_object().unwrap().len(), 16);
+    assert_eq!(document["paths"].as_object().unwrap().len(), 19);
     for (path, methods) in document["paths"].as_object().unwrap() {
         for method in methods.as_object().unwrap().keys() {
             let request = format!("{} {}", method.to_uppercase(), path.replace("{run}", "abc"));

@@ -66,6 +66,8 @@ fn the_queue_is_in_the_order_of_its_turns_and_says_whether_a_daemon_runs() {
     run_scenario(&project, "queueWithoutDaemon", &[&ui.url]);
     let daemon = Daemon::start(&project, &["--runs", "1"]);
     run_scenario(&project, "queueWithDaemon", &[&ui.url]);
+    project.ropewalk(&["queue", "pause"]).exits(0);
+    run_scenario(&project, "pausedQueue", &[&ui.url]);
     daemon.process.signal("TERM");
     daemon.wait_for_stderr("draining");
     project.write_flag();

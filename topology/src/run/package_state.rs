@@ -15,8 +15,8 @@ use crate::{
     FailureReason, HandoffState, Package, PathChange, RepoPath, ReviewOpinion, Role,
 };
 
-/// How often the supervisor's stop or death may interrupt a package's attempts before an
-/// interruption counts toward `limits.attempts`.
+/// How often the supervisor's death or a worker's panic may interrupt a package's attempts before an
+/// interruption counts toward `limits.attempts`. An orderly stop starts the count again.
 pub(super) const FREE_INTERRUPTIONS: u32 = 3;
 
 /// The progress of a package, or of one of its candidates or its revision.
@@ -128,6 +128,16 @@ pub(super) fn candidate_index(number: u32) -> usize {
 }
 
 impl PackageState {
+    /// The limit on interruptions is for an agent that keeps killing its supervisor. An orderly stop
+    /// shows that this agent did not, and must cost no attempt however often it happens.
+    pub(super) fn forget_interruptions(&mut self) {
+        self.interruptions = 0;
+        let revision = self.revision.as_deref_mut();
+        for work in self.candidates.iter_mut().chain(revision) {
+            work.forget_interruptions();
+        }
+    }
+
     /// Returns the attempt number that the agent is told. An interruption does not change the
     /// number, so a script behaves the same when it is launched again.
     pub fn attempt_number(&self) -> u32 {

@@ -111,7 +111,13 @@ impl Run {
                 environment,
                 isolation,
             } => self.start_epoch(*environment, *isolation, at_ms)?,
-            Event::RunInterrupted | Event::SupervisorLost { .. } => only(Role::Lead)?,
+            Event::SupervisorLost { .. } => only(Role::Lead)?,
+            Event::RunInterrupted => {
+                only(Role::Lead)?;
+                for state in &mut self.packages {
+                    state.forget_interruptions();
+                }
+            }
             Event::RunCancelled => {
                 require(self.evaluation().is_none(), TransitionError::VerdictGiven)?;
                 self.stop_reason = Some(StopReason::Cancelled);

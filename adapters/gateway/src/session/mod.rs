@@ -126,12 +126,17 @@ impl GatewaySession {
         self.0.activity.status()
     }
 
-    /// Revokes the token and ends the connections. Calls in flight get `grace` to report their
-    /// usage, after which their cost is estimated. When this returns, the recorder has seen the end
-    /// of every call.
+    /// Revokes the token and ends the connections, so that no new call starts.
+    pub fn revoke(&self) {
+        self.0.closed.cancel();
+    }
+
+    /// Revokes the session and ends it. Calls in flight get `grace` to report their usage, after
+    /// which their cost is estimated. When this returns, the recorder has seen the end of every
+    /// call.
     pub async fn close(self, grace: Duration) -> SessionStatus {
+        self.revoke();
         let session = &self.0;
-        session.closed.cancel();
         session.calls.close();
         if tokio::time::timeout(grace, session.calls.wait())
             .await

@@ -31,6 +31,8 @@ const NO_SOCKET_TIMEOUT: Duration = Duration::from_millis(50);
 pub enum NotificationTopic {
     /// A run was queued, released by its daemon, or set aside.
     Queue,
+    /// The queue was paused.
+    Pause,
     /// A request was posted to the run's mailbox, or removed from it.
     Mailbox(RunId),
     /// Events were appended to the run's log.
@@ -47,6 +49,7 @@ impl NotificationTopic {
     fn key(&self) -> String {
         match self {
             Self::Queue => String::new(),
+            Self::Pause => "pause-".to_owned(),
             Self::Mailbox(run) => format!("mailbox-{run}-"),
             Self::Log(run) => format!("log-{run}-"),
             Self::Live(run) => format!("live-{run}-"),

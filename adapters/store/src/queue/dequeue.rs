@@ -7,7 +7,7 @@ use ropewalk_topology::{RunId, Tenant, Usd};
 
 use super::fair_share::{self, WaitingRun};
 use super::policy::QueuePolicy;
-use super::{MAX_FAILURES, NEVER, metrics, set_aside, urgency};
+use super::{MAX_FAILURES, NEVER, metrics, pause, set_aside, urgency};
 use crate::Store;
 use crate::claim::RunClaim;
 use crate::error::StoreError;
@@ -64,7 +64,8 @@ impl Store {
     /// Leases the run that should start next, or returns `None` if no run may start.
     ///
     /// A run that needs a checkout is left to the machines that have one at that path, unless the
-    /// run is cancelled and none of those machines has taken it.
+    /// run is cancelled and none of those machines has taken it. While the queue is paused, only
+    /// cancelled runs are leased.
     pub async fn dequeue(
         &self,
         policy: &QueuePolicy,
@@ -84,15 +85,23 @@ impl Store {
         }
     }
 
-    /// Leases a particular run, whatever its place in the queue. Returns `None` if it is not free.
+    /// Leases a particular run, whatever its place in the queue. Returns `None` if it is not free,
+    /// or if the queue is paused and the run is not cancelled.
     pub async fn lease_run(
         &self,
         run: &RunId,
         duration: Duration,
     ) -> Result<Option<LeasedRun>, StoreError> {
         let attempt = || async {
+            let mut transaction = self.database.begin().await?;
+            if pause::is_paused(&mut transaction).await?
+                && !is_cancelled(&mut transaction, run).await?
+            {
+                transaction.roll_back().await?;
+                return Ok(None);
+            }
             let lease = PendingLease::new(self, duration)?;
-            grant_and_commit(self.database.begin().await?, run, lease).await
+            grant_and_commit(transaction, run, lease).await
         };
         self.database.with_retry(attempt).await
     }
@@ -108,11 +117,18 @@ impl Store {
         if partitions.iter().any(has_daily_cap) {
             transaction.lock(TransactionLock::DailyCap).await?;
         }
+        let is_paused = pause::is_paused(&mut transaction).await?;
         let mut waiting = Vec::new();
         for partition in partitions {
             let has_checkout = self.has_checkout(&partition.checkout);
-            let first = first_waiting(&mut transaction, partition, has_checkout, capacity).await?;
-            waiting.extend(first);
+            let first = first_waiting(
+                &mut transaction,
+                partition,
+                has_checkout,
+                is_paused,
+                capacity,
+            );
+            waiting.extend(first.await?);
         }
         let mut next = None;
         if !waiting.is_empty() {
@@ -158,11 +174,18 @@ impl Store {
     }
 }
 
+async fn is_cancelled(transaction: &mut Connection, run: &RunId) -> Result<bool, StoreError> {
+    let select = "SELECT urgent FROM queue WHERE run = $1";
+    let row: Option<(i64,)> = transaction.row(select, values![run.as_str()]).await?;
+    Ok(row == Some((urgency::CANCELLED,)))
+}
+
 /// Finds and locks the first run of a partition that this daemon may take.
 async fn first_waiting(
     transaction: &mut Connection,
     partition: &Partition,
     has_checkout: bool,
+    is_paused: bool,
     capacity: DaemonCapacity,
 ) -> Result<Option<WaitingRun>, StoreError> {
     // An expired lease counts as one more failure.
@@ -171,7 +194,7 @@ async fn first_waiting(
         WHERE tenant = $1 AND checkout = $2 AND urgent >= $3 AND free_at_ms <= {now} - $5
             AND strikes + CASE WHEN lease = '' THEN 0 ELSE 1 END < $4
         ORDER BY urgent DESC, priority DESC, queued_at_ms LIMIT 1 {skip locked}";
-    let min_urgency = if !has_checkout {
+    let min_urgency = if is_paused || !has_checkout {
         urgency::CANCELLED
     } else if capacity.has_free_slot {
         urgency::NEW

@@ -10,6 +10,7 @@ mod fair_share;
 mod job;
 mod listing;
 mod metrics;
+mod pause;
 mod policy;
 mod release;
 mod set_aside;
@@ -24,6 +25,7 @@ pub use self::job::{PullRequestTarget, QueuedJob};
 pub use self::listing::{QueueItem, QueuePlace};
 pub use self::metrics::QueueMetrics;
 pub(crate) use self::metrics::account_for;
+pub use self::pause::QueuePause;
 pub use self::policy::{PolicyViolation, QueuePolicy, TenantPolicy, WebhookSettings};
 pub use self::release::ReleaseReason;
 

@@ -48,11 +48,14 @@ pub fn retry_after(response: &Response) -> Option<Duration> {
     seconds.parse().ok().map(Duration::from_secs)
 }
 
-/// The address of a daemon, and the token to call it with. Every path is relative to `/v1/runs`.
+/// The address of a daemon, and the token to call it with. Every path is relative to `/v1/runs`,
+/// or to `/v1/queue` after [`Self::for_queue`].
+#[derive(Clone)]
 pub(super) struct Connection {
     http: reqwest::Client,
     url: Url,
     token: String,
+    resource: &'static str,
 }
 
 /// The body of the API's error responses.
@@ -70,7 +73,16 @@ impl Connection {
             http: http_client()?,
             url,
             token,
+            resource: "runs",
         })
+    }
+
+    /// Returns a connection whose paths are relative to `/v1/queue`.
+    pub fn for_queue(&self) -> Self {
+        Self {
+            resource: "queue",
+            ..self.clone()
+        }
     }
 
     pub async fn get(&self, path: &[&str], query: Option<&str>) -> Result<Response, Error> {
@@ -92,7 +104,7 @@ impl Connection {
         url.path_segments_mut()
             .expect("an HTTP URL has a path")
             .pop_if_empty()
-            .extend(["v1", "runs"])
+            .extend(["v1", self.resource])
             .extend(path);
         url.set_query(query);
         self.http.request(method, url).bearer_auth(&self.token)

@@ -22,10 +22,12 @@ use crate::diff::RunDiff;
 use crate::environment::variable;
 use crate::error::ServiceError;
 use crate::export::{self, ExportedFiles};
+use crate::queue_status::QueueStatus;
 use crate::report::{ReportOptions, RunReport, RunStatus};
 use crate::requests::{
-    ApproveRequest, CancelPackageRequest, ListResponse, PullRequestOptions, RebaseRequest,
-    ResumeRequest, ReviseRequest, SubmitBody, SubmitRequest, SubmitResponse, TellRequest,
+    ApproveRequest, CancelPackageRequest, ListResponse, PauseRequest, PullRequestOptions,
+    RebaseRequest, ResumeRequest, ReviseRequest, SubmitBody, SubmitRequest, SubmitResponse,
+    TellRequest,
 };
 use crate::service::{DerivedRun, ListScope, RequestOutcome, RunLog, RunService};
 use crate::watch::{WatchCallback, WatchOptions};
@@ -292,6 +294,24 @@ impl RunService for HttpRunService {
         let path = [run.as_str(), "pull-request"];
         self.connection.post(&path, &options).await?;
         Ok(RequestOutcome::Pending)
+    }
+
+    async fn queue_status(&self, limit: u32) -> Result<QueueStatus, ServiceError> {
+        let queue = self.connection.for_queue();
+        let response = queue.get(&[], Some(&format!("limit={limit}"))).await?;
+        Ok(read_json(response).await?)
+    }
+
+    async fn pause_queue(&self, request: PauseRequest) -> Result<(), ServiceError> {
+        let queue = self.connection.for_queue();
+        queue.post(&["pause"], &request).await?;
+        Ok(())
+    }
+
+    async fn resume_queue(&self) -> Result<(), ServiceError> {
+        let queue = self.connection.for_queue();
+        queue.post(&["resume"], &serde_json::json!({})).await?;
+        Ok(())
     }
 
     fn local_store(&self) -> Result<&Store, ServiceError> {

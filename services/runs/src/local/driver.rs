@@ -212,7 +212,8 @@ impl RequestRunner<'_> {
 
     /// Waits for a daemon to take the requests of a submitted run. This process takes the daemon's
     /// place if none comes, unless that would bypass a daily spending cap. A cancellation spends
-    /// nothing, so this process may carry it out at once.
+    /// nothing, so this process may carry it out at once. While the queue is paused, any other
+    /// request stays pending.
     pub async fn wait_for_daemon(&self, until: WaitUntil) -> Result<RequestOutcome, Error> {
         let StoredRun { run, entry, .. } = self.stored;
         let run = run.id();
@@ -234,9 +235,17 @@ impl RequestRunner<'_> {
             NotificationTopic::Queue,
         ]);
 
-        while let Some(QueueState::Queued | QueueState::Running) = self.queue_state().await? {
+        while let Some(state @ (QueueState::Queued | QueueState::Running)) =
+            self.queue_state().await?
+        {
             if until == WaitUntil::Recorded && was_running && self.is_mailbox_empty().await? {
                 return Ok(RequestOutcome::Recorded);
+            }
+            if until == WaitUntil::Recorded
+                && state == QueueState::Queued
+                && self.store.queue_pause().await?.is_some()
+            {
+                return Ok(RequestOutcome::Pending);
             }
             self.store.end_dead_leases().await?;
             let may_take_run = until == WaitUntil::Cancelled

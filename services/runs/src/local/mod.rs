@@ -6,6 +6,7 @@ mod control;
 mod derive;
 mod driver;
 mod pull_request;
+mod queue;
 mod start;
 mod steering;
 mod submit;
@@ -29,10 +30,11 @@ use crate::export::{self, ExportedFiles};
 use crate::log_reader::{self, LogReader};
 use crate::merge::describe_branch;
 use crate::package_ids::find_package;
+use crate::queue_status::QueueStatus;
 use crate::report::{ReportOptions, RunReport, RunStatus};
 use crate::requests::{
-    ApproveRequest, PullRequestOptions, RebaseRequest, ResumeRequest, ReviseRequest, SubmitRequest,
-    SubmitResponse, TellRequest,
+    ApproveRequest, PauseRequest, PullRequestOptions, RebaseRequest, ResumeRequest, ReviseRequest,
+    SubmitRequest, SubmitResponse, TellRequest,
 };
 use crate::service::{DerivedRun, ListScope, RequestOutcome, RunLog, RunService};
 use crate::stored_run::StoredRun;
@@ -412,6 +414,18 @@ impl RunService for LocalRunService {
     ) -> Result<RequestOutcome, ServiceError> {
         let stored = self.load(run.as_str()).await?;
         self.open_pull_request_of(stored, &options).await
+    }
+
+    async fn queue_status(&self, limit: u32) -> Result<QueueStatus, ServiceError> {
+        self.read_queue_status(limit).await
+    }
+
+    async fn pause_queue(&self, request: PauseRequest) -> Result<(), ServiceError> {
+        Ok(self.store_for_operator()?.pause_queue(request.now).await?)
+    }
+
+    async fn resume_queue(&self) -> Result<(), ServiceError> {
+        Ok(self.store_for_operator()?.resume_queue().await?)
     }
 
     fn local_store(&self) -> Result<&Store, ServiceError> {

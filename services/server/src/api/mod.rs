@@ -5,6 +5,7 @@ mod auth;
 mod events;
 mod mcp;
 mod metrics;
+mod queue;
 mod runs;
 mod steering;
 mod watch;
@@ -65,6 +66,9 @@ fn router_and_document() -> (Router<Store>, OpenApi) {
     OpenApiRouter::new()
         .routes(routes!(health))
         .routes(routes!(metrics))
+        .routes(routes!(queue::queue_status))
+        .routes(routes!(queue::pause_queue))
+        .routes(routes!(queue::resume_queue))
         .routes(routes!(runs::submit, runs::list))
         .routes(routes!(runs::show))
         .routes(routes!(runs::cancel))

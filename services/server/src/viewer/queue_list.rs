@@ -2,7 +2,7 @@
 
 use axum::extract::Query;
 use ropewalk_runs::policy;
-use ropewalk_store::{QueuePlace, RunEntry};
+use ropewalk_store::{QueuePause, QueuePlace, RunEntry};
 use serde::Serialize;
 
 use super::document::EscapedJson;
@@ -12,6 +12,8 @@ use crate::http::{CallerRunService, Problem};
 #[derive(Serialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct QueueList {
+    /// `None` unless the queue is paused.
+    pause: Option<QueuePause>,
     /// The number of daemons that are taking runs.
     daemons: u64,
     /// How many runs those daemons can drive at once.
@@ -55,6 +57,7 @@ pub async fn list_queue(
         });
     }
     Ok(EscapedJson::new(&QueueList {
+        pause: store.queue_pause().await?,
         daemons: daemons.count,
         slots: daemons.slots,
         runs,
