@@ -41,9 +41,9 @@ use crate::notifier::SharedListener;
 pub use crate::notifier::{NotificationTopic, Subscription};
 pub use crate::pull_request::{PullRequestBranch, PullRequestState, PushedResult};
 pub use crate::queue::{
-    ActiveDaemons, DaemonCapacity, EnqueueOutcome, LeasedRun, PolicyViolation, PullRequestTarget,
-    QueueItem, QueueMetrics, QueuePause, QueuePlace, QueuePolicy, QueueState, QueuedJob,
-    ReleaseReason, RequeueOutcome, Submission, TenantPolicy, WebhookSettings,
+    ActiveDaemons, DaemonCapacity, EnqueueOutcome, Histogram, LeasedRun, PolicyViolation,
+    PullRequestTarget, QueueItem, QueueMetrics, QueuePause, QueuePlace, QueuePolicy, QueueState,
+    QueuedJob, ReleaseReason, RequeueOutcome, Submission, TenantPolicy, WebhookSettings,
 };
 pub use crate::runs::{RunEntry, RunFilter};
 pub use crate::search::{ProgressFilter, RunSearch, SearchWords};

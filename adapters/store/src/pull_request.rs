@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::claim::RunClaim;
 use crate::error::StoreError;
-use crate::queue::{PullRequestTarget, QueuedJob};
+use crate::queue::{PullRequestTarget, QueuedJob, count_uncertain_delivery};
 use crate::sql::values;
 use crate::{Store, kv};
 
@@ -153,8 +153,16 @@ impl Store {
     ) -> Result<(), StoreError> {
         let attempt = || async {
             let mut transaction = self.database.begin().await?;
-            claim.verify_in(&mut transaction).await?;
-            kv::put(&mut transaction, KIND, claim.run().as_str(), &state).await?;
+            let run = claim.run().as_str();
+            if let Some(tenant) = claim.verify_in(&mut transaction).await?
+                && let Some(PullRequestState::Uncertain { .. }) = state
+            {
+                let earlier = kv::get(&mut transaction, KIND, run).await?;
+                if !matches!(earlier, Some(Some(PullRequestState::Uncertain { .. }))) {
+                    count_uncertain_delivery(&mut transaction, &tenant).await?;
+                }
+            }
+            kv::put(&mut transaction, KIND, run, &state).await?;
             transaction.commit().await
         };
         self.database.with_retry(attempt).await

@@ -23,5 +23,8 @@ pub use compatibility::Compatibility;
 pub use error::{ReleaseError, RolloutError};
 pub use releases::{Releases, quarantine_cause, review_canary_after};
 pub use report::{BundleMetrics, Recommendation, ReleaseReport, ReleaseRequirement};
-pub use rollout::{BundleListing, BundleState, Rollout, RolloutChange, RolloutStep};
+pub use rollout::{
+    BundleListing, BundleState, RollbackCounts, Rollout, RolloutChange, RolloutStep,
+};
 pub use statistics::{OutcomeCounts, sign_test_p};
+pub use stored_rollout::count_rollbacks;

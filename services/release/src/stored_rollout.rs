@@ -8,7 +8,7 @@ use ropewalk_topology::{CanaryAssignment, Digest};
 
 use crate::canary::MAX_CANARY_RUNS;
 use crate::error::{ReleaseError, RolloutError};
-use crate::rollout::Rollout;
+use crate::rollout::{RollbackCounts, Rollout};
 
 const ROLLOUT_KIND: &str = "rollout";
 /// A canary is compared with this many of the active bundle's latest runs.
@@ -97,4 +97,13 @@ pub(crate) async fn update<T>(
 pub(crate) async fn list(store: &Store) -> Result<Vec<Rollout>, ReleaseError> {
     let records = store.list::<Rollout>(ROLLOUT_KIND).await?;
     Ok(records.into_iter().map(|(_, rollout)| rollout).collect())
+}
+
+/// Counts the bundles that have been withdrawn, in all repositories.
+pub async fn count_rollbacks(store: &Store) -> Result<RollbackCounts, ReleaseError> {
+    let mut counts = RollbackCounts::default();
+    for rollout in list(store).await? {
+        rollout.count_rollbacks(&mut counts);
+    }
+    Ok(counts)
 }

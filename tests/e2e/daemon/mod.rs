@@ -3,6 +3,7 @@
 mod api;
 mod databases;
 mod memory;
+mod metrics;
 mod pause;
 mod pull_requests;
 mod queue;

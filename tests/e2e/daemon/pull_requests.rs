@@ -98,13 +98,14 @@ fn after_a_crash_the_daemon_finds_its_pull_request_even_if_it_was_closed() {
 #[test]
 fn the_user_is_asked_to_check_when_github_cannot_confirm_the_pull_request() {
     let (project, github) = set_up(&[HangUp, Fail, Fail, Fail]);
-    let _daemon = Daemon::start(&project, &[]);
+    let daemon = Daemon::start(&project, &[]);
     project.submit(&plan(QUICK), &["--pull-request"]);
     let waited = project
         .ropewalk(&["wait", "--json"])
         .exits(4)
         .prints("look on GitHub");
     assert_eq!(waited.json()["pull_request"]["state"], "uncertain");
+    daemon.assert_has_metrics(&[r#"uncertain_deliveries_total{tenant="operator"} 1"#]);
 
     project.ropewalk(&["resume"]).exits(0).prints("pull/1");
     assert_eq!(

@@ -58,6 +58,16 @@ impl Daemon {
         wait_until(text, || self.process.stderr().contains(text));
     }
 
+    /// Asserts that `/metrics` has these lines, each after the prefix `ropewalk_`, and returns it.
+    #[track_caller]
+    pub fn assert_has_metrics(&self, lines: &[&str]) -> String {
+        let mut response = self.call(OPERATOR_TOKEN, "GET /metrics", "");
+        for line in lines {
+            response = response.assert_is(200, &format!("\nropewalk_{line}\n"));
+        }
+        response.body
+    }
+
     /// Sends a request with a body. `request` is a method and a path, such as `GET /v1/runs`.
     pub fn call(&self, token: &str, request: &str, body: &str) -> Response {
         self.send(

@@ -94,6 +94,10 @@ fn a_rollback_goes_back_one_step_at_a_time_and_an_active_run_keeps_its_bundle_th
         .bundle(&["rollback"])
         .exits(2)
         .prints("nothing to roll back");
+    crate::harness::Daemon::start(&project, &[]).assert_has_metrics(&[
+        r#"rollbacks_total{kind="manual"} 3"#,
+        r#"rollbacks_total{kind="automatic"} 0"#,
+    ]);
 }
 
 #[test]

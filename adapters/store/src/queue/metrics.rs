@@ -2,12 +2,13 @@
 //!
 //! A counter is updated in the transaction that does what it counts, so nothing is counted twice.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ropewalk_topology::{Event, EventRecord, Tenant, Usd, Verdict};
 
 use super::NEVER;
 use super::fair_share::TenantLoads;
+use super::histogram::Histogram;
 use crate::error::StoreError;
 use crate::sql::{Connection, values};
 use crate::summary::RunSummary;
@@ -115,6 +116,11 @@ pub(crate) async fn account_for(
     }
     let denied_writes = events().map(count_denied_writes).sum();
     increment(transaction, "denials", tenant, denied_writes).await?;
+    // One request of a user can cause several events of one kind, such as one for each package.
+    let interventions: BTreeSet<&str> = events().filter_map(intervention_counter).collect();
+    for counter in interventions {
+        increment(transaction, counter, tenant, 1).await?;
+    }
 
     if let Some(verdict) = summary.verdict
         && events().any(|event| *event == Event::RunFinished)
@@ -122,9 +128,33 @@ pub(crate) async fn account_for(
         increment(transaction, &verdict.to_string(), tenant, 1).await?;
         if verdict == Verdict::Verified {
             increment(transaction, "verified ms", tenant, summary.wall_ms).await?;
+            record_verified_run(transaction, tenant, summary).await?;
             // Only the delivery of the branch is left, and a daily cap must not delay that.
             set_remaining_budget(transaction, run, Usd::ZERO).await?;
         }
+    }
+    Ok(())
+}
+
+/// Counts a pull request of which the forge could not say whether it exists.
+pub(crate) async fn count_uncertain_delivery(
+    transaction: &mut Connection,
+    tenant: &str,
+) -> Result<(), StoreError> {
+    increment(transaction, "uncertain deliveries", tenant, 1).await
+}
+
+async fn record_verified_run(
+    transaction: &mut Connection,
+    tenant: &str,
+    summary: &RunSummary,
+) -> Result<(), StoreError> {
+    let verified_at_ms = summary.last_at_ms.unwrap_or_default();
+    let elapsed_ms = verified_at_ms.saturating_sub(summary.created_at_ms);
+    let time = Histogram::TIME_TO_VERIFIED.increments(elapsed_ms);
+    let cost = Histogram::COST_TO_VERIFIED.increments(summary.cost.usd.micros());
+    for (counter, amount) in time.into_iter().chain(cost) {
+        increment(transaction, &counter, tenant, amount).await?;
     }
     Ok(())
 }
@@ -176,6 +206,21 @@ fn amended_budget(event: &Event) -> Option<Usd> {
         Event::LimitsAmended { usd_micros, .. } => Some(*usd_micros),
         _ => None,
     }
+}
+
+/// Returns the counter for an event by which a person has stepped into a run.
+fn intervention_counter(event: &Event) -> Option<&'static str> {
+    Some(match event {
+        Event::QuestionAnswered { .. } => "answers",
+        Event::AllowlistAmended { .. } | Event::HostsGranted { .. } => "approvals",
+        Event::MessageSent(_) => "messages",
+        Event::ChangeSubmitted { .. } => "edits",
+        Event::LimitsAmended { .. } => "limit changes",
+        Event::ChecksReopened { .. } => "rechecks",
+        Event::PackagesDropped { .. } => "drops",
+        Event::RunCancelled | Event::PackageCancelled { .. } => "cancellations",
+        _ => return None,
+    })
 }
 
 fn count_denied_writes(event: &Event) -> u64 {

@@ -36,6 +36,15 @@ pub struct RolloutChange {
     pub step: RolloutStep,
 }
 
+/// How often a released bundle has been withdrawn.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct RollbackCounts {
+    /// The rollbacks that a user asked for.
+    pub manual: u64,
+    /// The quarantines.
+    pub automatic: u64,
+}
+
 /// Something that happened to a bundle.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]

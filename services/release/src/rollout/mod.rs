@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 use ropewalk_topology::{Assessment, BundleId, CanaryAssignment, CanaryObservation, Digest, text};
 use serde::{Deserialize, Serialize};
 
-pub use self::history::{BundleState, RolloutChange, RolloutStep};
+pub use self::history::{BundleState, RollbackCounts, RolloutChange, RolloutStep};
 use crate::canary::Canary;
 use crate::error::RolloutError;
 use crate::report::ReleaseReport;
@@ -304,7 +304,7 @@ impl Rollout {
     /// incident may not know about it, and must not withdraw the active bundle as well.
     pub fn roll_back(&mut self, at_ms: u64) -> Result<BundleId, RolloutError> {
         let canary = self.canary().map(|canary| canary.bundle);
-        let Some(bundle) = self.just_quarantined().or(canary).or(self.active()) else {
+        let Some(bundle) = just_quarantined(&self.history).or(canary).or(self.active()) else {
             return Err(RolloutError::new(
                 "no bundle is active or a canary",
                 "there is nothing to roll back",
@@ -315,21 +315,18 @@ impl Rollout {
         Ok(bundle)
     }
 
-    /// Returns the quarantined bundle, if a quarantine was the last step to change what runs get.
-    fn just_quarantined(&self) -> Option<BundleId> {
-        for change in self.history.iter().rev() {
+    /// Adds this rollout's withdrawals to `counts`. A rollback that only confirms a quarantine has
+    /// withdrawn nothing, and is left out.
+    pub(crate) fn count_rollbacks(&self, counts: &mut RollbackCounts) {
+        for (index, change) in self.history.iter().enumerate() {
             match change.step {
-                RolloutStep::Quarantined { .. } => return Some(change.bundle),
-                RolloutStep::Activated
-                | RolloutStep::CanaryStarted { .. }
-                | RolloutStep::RolledBack => return None,
-                RolloutStep::Added
-                | RolloutStep::Qualified
-                | RolloutStep::Rejected { .. }
-                | RolloutStep::CanaryEnded => {}
+                RolloutStep::Quarantined { .. } => counts.automatic += 1,
+                RolloutStep::RolledBack if just_quarantined(&self.history[..index]).is_none() => {
+                    counts.manual += 1;
+                }
+                _ => {}
             }
         }
-        None
     }
 
     /// Chooses the bundle of a new run. This changes the rollout only if it has a canary that is
@@ -417,4 +414,21 @@ impl Rollout {
             step,
         });
     }
+}
+
+/// Returns the quarantined bundle, if a quarantine was the last step to change what runs get.
+fn just_quarantined(history: &[RolloutChange]) -> Option<BundleId> {
+    for change in history.iter().rev() {
+        match change.step {
+            RolloutStep::Quarantined { .. } => return Some(change.bundle),
+            RolloutStep::Activated
+            | RolloutStep::CanaryStarted { .. }
+            | RolloutStep::RolledBack => return None,
+            RolloutStep::Added
+            | RolloutStep::Qualified
+            | RolloutStep::Rejected { .. }
+            | RolloutStep::CanaryEnded => {}
+        }
+    }
+    None
 }

@@ -67,6 +67,23 @@ fn apply_random_operation(
 }
 
 #[test]
+fn a_rollback_that_confirms_a_quarantine_is_not_counted_again() {
+    let mut rollout = Rollout::new(Digest::of(""));
+    for bundle in [bundle_id(0), bundle_id(1)] {
+        rollout.add(bundle, "bundle", 0);
+        let report = empty_report(bundle, Assessment::Pass);
+        rollout.apply_report(&report, 1, 1).unwrap();
+        rollout.activate(bundle, 2).unwrap();
+    }
+    rollout.quarantine(bundle_id(1), String::new(), 3);
+    assert_eq!(rollout.roll_back(4), Ok(bundle_id(1)));
+    assert_eq!(rollout.roll_back(5), Ok(bundle_id(0)));
+    let mut counts = RollbackCounts::default();
+    rollout.count_rollbacks(&mut counts);
+    assert_eq!([counts.manual, counts.automatic], [1, 1]);
+}
+
+#[test]
 fn only_qualified_bundles_are_released_and_the_history_only_grows() {
     for seed in 0..200 {
         let mut rng = Rng::with_seed(seed);

@@ -118,9 +118,8 @@ async fn metrics(
             "use the operator's token",
         ));
     }
-    let values = service.store().queue_metrics().await?;
     let content_type = [(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")];
-    Ok((content_type, metrics::render(&values)))
+    Ok((content_type, metrics::render(service.store()).await?))
 }
 
 #[cfg(test)]

@@ -69,6 +69,11 @@ impl QueuePolicy {
         Ok(policy)
     }
 
+    /// Lists the tenants, without the operator.
+    pub fn tenants(&self) -> impl Iterator<Item = &Tenant> {
+        self.tenants.keys()
+    }
+
     /// Returns a tenant's policy, or `None` for the operator and for an unknown tenant.
     pub fn tenant_policy(&self, tenant: &Tenant) -> Option<&TenantPolicy> {
         self.tenants.get(tenant)

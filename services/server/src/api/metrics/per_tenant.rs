@@ -1,27 +1,23 @@
-//! Renders the queue's metrics in Prometheus's text format. The values come from the store, so
-//! every daemon reports the same ones.
+//! Defines the metrics that each tenant has, in terms of the values in the store.
 
-use std::collections::BTreeSet;
-use std::fmt::Write;
-
-use ropewalk_store::QueueMetrics;
+use ropewalk_store::Histogram;
 
 const MILLIS_PER_SECOND: f64 = 1e3;
 const MICROS_PER_USD: f64 = 1e6;
 const VERDICTS: &[&str] = &["verified", "failed", "inconclusive", "cancelled"];
 
 /// A metric, which has each of its series once for every tenant.
-struct Metric {
-    name: &'static str,
-    kind: &'static str,
-    help: &'static str,
-    series: &'static [Series],
+pub(super) struct Metric {
+    pub name: &'static str,
+    pub kind: &'static str,
+    pub help: &'static str,
+    pub series: &'static [Series],
 }
 
 /// How to compute one series from a tenant's values in the store.
-struct Series {
+pub(super) struct Series {
     /// The name and the value of the label that tells the metric's series apart.
-    label: Option<(&'static str, &'static str)>,
+    pub label: Option<(&'static str, &'static str)>,
     /// The name of the value in the store.
     key: &'static str,
     /// How many of the store's units make one of the metric's.
@@ -55,21 +51,17 @@ impl Series {
         self
     }
 
-    /// Returns `None` for a mean or a ratio whose denominator is zero.
-    fn value(&self, values: &QueueMetrics, tenant: &str) -> Option<f64> {
-        let stored = |key: &str| {
-            let value = values.get(&(key.to_owned(), tenant.to_owned()));
-            value.map_or(0.0, |value| *value as f64)
-        };
+    /// `stored` looks up one of the tenant's values. Returns `None` for a mean or a ratio whose denominator is zero.
+    pub fn value(&self, stored: impl Fn(&str) -> f64) -> Option<f64> {
         let denominator = match self.per {
-            Some(keys) => keys.iter().copied().map(stored).sum(),
+            Some(keys) => keys.iter().copied().map(&stored).sum(),
             None => 1.0,
         };
         (denominator > 0.0).then(|| stored(self.key) / (denominator * self.scale))
     }
 }
 
-const METRICS: &[Metric] = &[
+pub(super) const METRICS: &[Metric] = &[
     Metric {
         name: "queue_runs",
         kind: "gauge",
@@ -142,6 +134,27 @@ const METRICS: &[Metric] = &[
         series: &[Series::of("recoveries")],
     },
     Metric {
+        name: "interventions_total",
+        kind: "counter",
+        help: "Times that a person stepped into a run.",
+        series: &[
+            Series::of("answers").label("kind", "answer"),
+            Series::of("approvals").label("kind", "approval"),
+            Series::of("messages").label("kind", "message"),
+            Series::of("edits").label("kind", "edit"),
+            Series::of("limit changes").label("kind", "limits"),
+            Series::of("rechecks").label("kind", "recheck"),
+            Series::of("drops").label("kind", "drop"),
+            Series::of("cancellations").label("kind", "cancel"),
+        ],
+    },
+    Metric {
+        name: "uncertain_deliveries_total",
+        kind: "counter",
+        help: "Pull requests of which the forge could not say whether they exist.",
+        series: &[Series::of("uncertain deliveries")],
+    },
+    Metric {
         name: "denials_total",
         kind: "counter",
         help: "Paths written without permission, and requests that the policy refused.",
@@ -152,27 +165,26 @@ const METRICS: &[Metric] = &[
     },
 ];
 
-pub(super) fn render(values: &QueueMetrics) -> String {
-    let mut tenants: BTreeSet<&str> = values.keys().map(|(_, tenant)| tenant.as_str()).collect();
-    tenants.insert("operator");
-    let mut text = String::new();
-    for metric in METRICS {
-        let name = metric.name;
-        _ = writeln!(text, "# HELP ropewalk_{name} {}", metric.help);
-        _ = writeln!(text, "# TYPE ropewalk_{name} {}", metric.kind);
-        for tenant in &tenants {
-            for series in metric.series {
-                let Some(value) = series.value(values, tenant) else {
-                    continue;
-                };
-                // A tenant's name cannot hold any character that a label would have to escape.
-                let mut labels = format!("tenant=\"{tenant}\"");
-                if let Some((label, label_value)) = series.label {
-                    _ = write!(labels, ",{label}=\"{label_value}\"");
-                }
-                _ = writeln!(text, "ropewalk_{name}{{{labels}}} {value}");
-            }
-        }
-    }
-    text
+/// A histogram, which is reported once for every tenant.
+pub(super) struct HistogramMetric {
+    pub name: &'static str,
+    pub help: &'static str,
+    pub stored: Histogram,
+    /// How many of the store's units make one of the metric's.
+    pub scale: f64,
 }
+
+pub(super) const HISTOGRAMS: &[HistogramMetric] = &[
+    HistogramMetric {
+        name: "time_to_verified_seconds",
+        help: "The time from a run's submission to its being verified, including any waiting.",
+        stored: Histogram::TIME_TO_VERIFIED,
+        scale: MILLIS_PER_SECOND,
+    },
+    HistogramMetric {
+        name: "cost_to_verified_usd",
+        help: "What a verified run has cost.",
+        stored: Histogram::COST_TO_VERIFIED,
+        scale: MICROS_PER_USD,
+    },
+];
