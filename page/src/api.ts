@@ -109,7 +109,7 @@ export function useDocument<T>(run: string, path: string | undefined, version = 
         (error) => {
           if (!isActive) return;
           setLoaded({ path, error });
-          const isRefusal = error.status >= 400 && error.status < 500;
+          const isRefusal = error.status >= 400 && error.status < 500 && error.status !== 429;
           if (isSaved || isRefusal) return;
           retry = setTimeout(() => load(Math.min(2 * retryMs, MAX_RETRY_MS)), retryMs);
         },

@@ -1,6 +1,7 @@
 //! `ropewalk serve` runs a daemon until it gets a signal.
 
 use std::net::SocketAddr;
+use std::num::NonZeroU32;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,7 +11,7 @@ use humantime::parse_duration;
 use ropewalk_render::json_document;
 use ropewalk_runs::DEFAULT_LEASE;
 use ropewalk_runs::environment::open_store;
-use ropewalk_server::{Daemon, openapi, tokens};
+use ropewalk_server::{DEFAULT_REQUESTS_PER_MINUTE, Daemon, openapi, tokens};
 
 use crate::args::IsolationArgs;
 use crate::driver::SandboxProbe;
@@ -39,6 +40,9 @@ pub struct ServeArgs {
     /// How long this daemon may be silent before others take its runs. Default: 15s
     #[arg(long, value_name = "TIME", value_parser = parse_lease)]
     lease: Option<Duration>,
+    /// How many requests each token may send to this daemon in a minute
+    #[arg(long, default_value_t = DEFAULT_REQUESTS_PER_MINUTE, value_name = "N")]
+    requests_per_minute: NonZeroU32,
     /// Print the API's OpenAPI document, and serve nothing
     #[arg(long)]
     openapi: bool,
@@ -67,6 +71,7 @@ pub async fn run(args: ServeArgs) -> CommandResult {
         max_runs: args.runs.into(),
         lease: args.lease.unwrap_or(DEFAULT_LEASE),
         drain_timeout: args.drain,
+        requests_per_minute: args.requests_per_minute,
         log: output::status,
     };
     daemon.serve(listener, stop).await;

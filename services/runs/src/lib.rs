@@ -32,7 +32,7 @@ mod watch_reader;
 pub use approval::{PackageApproval, PreparedApproval};
 pub use diff::RunDiff;
 pub use error::ServiceError;
-pub use http::{HttpRunService, http_client, innermost_cause, retry_after};
+pub use http::{HttpRunService, RATE_LIMIT_HEADER, http_client, innermost_cause, retry_after};
 pub use local::{
     BackgroundProcess, BackgroundTask, DEFAULT_LEASE, Driver, LocalRunService, RunDriver, claim_run,
 };

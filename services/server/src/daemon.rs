@@ -1,6 +1,7 @@
 //! The daemon's main loop, which takes runs from the queue and drives them.
 
 use std::collections::HashSet;
+use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -41,6 +42,8 @@ pub struct Daemon {
     pub lease: Duration,
     /// How long runs may continue after the daemon has been told to stop.
     pub drain_timeout: Duration,
+    /// How many requests each token may send to this daemon in a minute.
+    pub requests_per_minute: NonZeroU32,
     /// Writes one line for the operator.
     pub log: fn(&str),
 }
@@ -59,7 +62,11 @@ impl Daemon {
     /// within the drain timeout then go back into the queue.
     pub async fn serve(self, listener: TcpListener, stop: CancellationToken) {
         let mut background = JoinSet::new();
-        background.spawn(api::serve(listener, self.store.clone()));
+        background.spawn(api::serve(
+            listener,
+            self.store.clone(),
+            self.requests_per_minute,
+        ));
         background.spawn(self.clone().clean_up_periodically());
 
         let mut active = ActiveRuns::default();

@@ -11,4 +11,5 @@ pub mod viewer;
 
 pub use api::openapi;
 pub use daemon::Daemon;
+pub use http::DEFAULT_REQUESTS_PER_MINUTE;
 pub use leased_run::drive_leased_run;

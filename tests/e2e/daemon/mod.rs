@@ -7,6 +7,7 @@ mod metrics;
 mod pause;
 mod pull_requests;
 mod queue;
+mod rate_limit;
 mod soak;
 mod takeover;
 mod tenants;

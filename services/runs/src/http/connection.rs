@@ -1,10 +1,10 @@
 //! Sends authenticated requests to a daemon, and turns its error responses into errors.
 
 use std::fmt::Display;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use reqwest::header::{CONTENT_TYPE, RETRY_AFTER};
-use reqwest::{Method, RequestBuilder, Response, Url};
+use reqwest::{Method, RequestBuilder, Response, StatusCode, Url};
 use ropewalk_actors::Error;
 use ropewalk_render::json_line;
 use serde::de::DeserializeOwned;
@@ -12,6 +12,12 @@ use serde::{Deserialize, Serialize};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const READ_TIMEOUT: Duration = Duration::from_secs(300);
+/// For how long one request is repeated while its token is over the daemon's rate limit.
+const RATE_LIMIT_TIMEOUT: Duration = Duration::from_mins(5);
+
+/// A daemon adds this header to a 429 that is due to the token's rate limit. The request has then
+/// had no effect, so it can be sent again. A 429 for a full queue does not have the header.
+pub const RATE_LIMIT_HEADER: &str = "x-ratelimit-remaining";
 
 /// Builds the HTTP client for daemons and forges. It follows no redirect, which could carry a token
 /// to another server, and it never repeats a request by itself.
@@ -112,10 +118,7 @@ impl Connection {
 
     /// Returns a successful response. A client error becomes a refusal, and anything else a fault.
     pub async fn send(&self, request: RequestBuilder) -> Result<Response, Error> {
-        let response = request
-            .send()
-            .await
-            .map_err(|error| self.unreachable(&error))?;
+        let response = self.send_within_rate_limit(request).await?;
         let status = response.status();
         if status.is_success() {
             return Ok(response);
@@ -123,6 +126,24 @@ impl Connection {
         match read_json::<ErrorBody>(response).await {
             Ok(body) => Err(body.into_error()),
             Err(_) => Err(unreadable(status)),
+        }
+    }
+
+    /// Sends a request again for as long as the daemon asks it to wait, up to a limit.
+    async fn send_within_rate_limit(&self, mut request: RequestBuilder) -> Result<Response, Error> {
+        let started = Instant::now();
+        loop {
+            let copy = request.try_clone();
+            let response = request.send().await;
+            let response = response.map_err(|error| self.unreachable(&error))?;
+            let time_left = RATE_LIMIT_TIMEOUT.saturating_sub(started.elapsed());
+            let wait = rate_limit_wait(&response).filter(|wait| *wait < time_left);
+            let Some((copy, wait)) = copy.zip(wait) else {
+                return Ok(response);
+            };
+            tracing::debug!(?wait, "the token is over the daemon's rate limit");
+            tokio::time::sleep(wait).await;
+            request = copy;
         }
     }
 
@@ -134,6 +155,14 @@ impl Connection {
             "check ROPEWALK_URL",
         )
     }
+}
+
+/// Returns how long to wait, if the response says that the token is over its rate limit.
+fn rate_limit_wait(response: &Response) -> Option<Duration> {
+    let is_limited = response.status() == StatusCode::TOO_MANY_REQUESTS
+        && response.headers().contains_key(RATE_LIMIT_HEADER);
+    let wait = retry_after(response).filter(|_| is_limited)?;
+    Some(wait.max(Duration::from_secs(1)))
 }
 
 impl ErrorBody {

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use self::connection::{Connection, read_json, unreadable};
-pub use self::connection::{http_client, innermost_cause, retry_after};
+pub use self::connection::{RATE_LIMIT_HEADER, http_client, innermost_cause, retry_after};
 use self::events::ReadUntil;
 use crate::approval::PreparedApproval;
 use crate::diff::RunDiff;

@@ -10,6 +10,7 @@ mod runs;
 mod steering;
 mod watch;
 
+use std::num::NonZeroU32;
 use std::time::Duration;
 
 use axum::extract::State;
@@ -52,14 +53,14 @@ pub fn openapi() -> Value {
 }
 
 /// Answers the API's requests forever.
-pub(crate) async fn serve(listener: TcpListener, store: Store) {
+pub(crate) async fn serve(listener: TcpListener, store: Store, requests_per_minute: NonZeroU32) {
     let (router, _) = router_and_document();
     let router = router
         .route("/openapi.json", get(async || Json(openapi())))
         .route("/mcp", post(mcp::answer))
         .layer(middleware::map_response(http::convert_plain_errors))
         .with_state(store);
-    http::serve(listener, router).await;
+    http::serve(listener, router, requests_per_minute).await;
 }
 
 fn router_and_document() -> (Router<Store>, OpenApi) {

@@ -2,14 +2,16 @@
 
 mod json_body;
 mod problem;
+mod rate_limit;
 pub mod sse;
 
+use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Router;
 use axum::http::HeaderMap;
 use axum::http::header::AUTHORIZATION;
+use axum::{Router, middleware};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
@@ -19,6 +21,8 @@ use tokio::sync::Semaphore;
 
 pub use self::json_body::JsonBody;
 pub use self::problem::{Problem, convert_plain_errors};
+pub use self::rate_limit::DEFAULT_REQUESTS_PER_MINUTE;
+use self::rate_limit::{RateLimiter, limit_rate};
 
 /// This is well under the usual limit of 1,024 open files, so that callers cannot use up the files
 /// that runs need.
@@ -38,9 +42,11 @@ pub fn bearer_token(headers: &HeaderMap) -> Option<&str> {
     scheme.eq_ignore_ascii_case("bearer").then(|| secret.trim())
 }
 
-/// Serves a router forever. Unlike `axum::serve`, it limits how many connections are open and how
-/// slowly a caller may send its headers.
-pub async fn serve(listener: TcpListener, router: Router) {
+/// Serves a router forever. Unlike `axum::serve`, it limits how many connections are open, how
+/// slowly a caller may send its headers, and how many requests each token may send.
+pub async fn serve(listener: TcpListener, router: Router, requests_per_minute: NonZeroU32) {
+    let limiter = RateLimiter::new(requests_per_minute);
+    let router = router.layer(middleware::from_fn_with_state(limiter, limit_rate));
     let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     while let Ok(slot) = slots.clone().acquire_owned().await {
         let Ok((socket, _)) = listener.accept().await else {

@@ -93,8 +93,8 @@ impl Server {
                 require_same_origin,
             ))
             .with_state(Arc::new(self));
-        stop.run_until_cancelled(http::serve(listener, router))
-            .await;
+        let serving = http::serve(listener, router, http::DEFAULT_REQUESTS_PER_MINUTE);
+        stop.run_until_cancelled(serving).await;
         actions.wait_for_runs().await;
     }
 
