@@ -31,7 +31,7 @@ pub struct RunArgs {
     sample: Option<NonZeroUsize>,
     #[command(flatten)]
     base: BaseArgs,
-    /// Push the branch if it is verified, and open a GitHub pull request
+    /// Push the branch if it is verified, and open a pull request
     #[arg(long, conflicts_with = "dirty")]
     pull_request: bool,
     #[command(flatten)]

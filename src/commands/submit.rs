@@ -31,7 +31,7 @@ pub struct SubmitArgs {
     /// Higher goes first among your own runs
     #[arg(long, default_value_t = 0, allow_negative_numbers = true)]
     priority: i16,
-    /// Push the branch if it is verified, and open a GitHub pull request
+    /// Push the branch if it is verified, and open a pull request
     #[arg(long)]
     pull_request: bool,
     /// The branch that the pull request is for. Default: the repository's current one

@@ -18,6 +18,7 @@ mod docs;
 mod endpoints;
 mod experiments;
 mod follow_up;
+mod forges;
 mod formatting;
 mod full_disk;
 mod gateway;

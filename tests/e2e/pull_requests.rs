@@ -1,10 +1,10 @@
 //! `ropewalk pr` and `run --pull-request`, with real git remotes on disk, a mock of GitHub and a
 //! scripted stand-in for `gh`.
 
+use ropewalk_test_forges::Fault::{Fail, Stall};
+use ropewalk_test_forges::{Fault, MOCK_TOKEN, MockForge};
 use serde_json::Value;
 
-use crate::harness::mock_github::Fault::{Fail, Stall};
-use crate::harness::mock_github::{Fault, MockGitHub, TOKEN};
 use crate::harness::{Daemon, OPERATOR_TOKEN, PATH, Project, wait_until};
 
 /// The package appends a line on each launch, so that every revision changes something.
@@ -22,9 +22,9 @@ token=$GH_TOKEN$GITHUB_TOKEN$GH_ENTERPRISE_TOKEN
 if [ -n "$token" ]; then echo "$token"; else cat ~/signed-in/"$4"; fi
 "#;
 
-fn set_up(faults: &[Fault]) -> (Project, MockGitHub) {
+fn set_up(faults: &[Fault]) -> (Project, MockForge) {
     let project = Project::new(&[("README", "")]);
-    let github = MockGitHub::start(&project, faults);
+    let github = MockForge::github(&project.sibling_path(""), faults);
     project.add_origin();
     project.write("../bin/gh", SCRIPTED_GH);
     project.sh("chmod +x ../bin/gh");
@@ -36,7 +36,7 @@ fn set_up(faults: &[Fault]) -> (Project, MockGitHub) {
     let project = project
         .with_env("PATH", &path)
         .with_env("GITHUB_API_URL", &github.url)
-        .with_env("GITHUB_TOKEN", TOKEN);
+        .with_env("GITHUB_TOKEN", MOCK_TOKEN);
     (project, github)
 }
 
@@ -77,7 +77,7 @@ fn the_description_lists_each_criterion_with_its_evidence_as_plain_text() {
         - **pass** ` written `: ` It closes #1 `\n  - ` check ok passed `\n\
         - **pass** ` kind `: ` It is kind `\n  \
         - ` the judge finds that it is met: @alice says so `\n";
-    let body = github.state().pulls[0]["body"].as_str().unwrap().to_owned();
+    let body = github.state().pulls[0].body.clone();
     assert!(body.contains(expected), "{body}");
 }
 
@@ -119,11 +119,11 @@ fn a_verified_run_gets_one_pull_request_and_no_other_run_gets_any() {
     let state = github.state();
     let pull = &state.pulls[0];
     assert_eq!(state.methods, ["POST"]);
-    assert_eq!(again["pull_request"]["url"], pull["html_url"]);
-    assert_eq!([&pull["title"], &pull["base"]["ref"]], ["Write a", "main"]);
-    assert_eq!(pull["draft"], true);
+    assert_eq!(again["pull_request"]["url"], pull.url);
+    assert_eq!([&pull.title, &pull.base], ["Write a", "main"]);
+    assert!(pull.is_draft);
     assert_eq!(
-        remote_tip(&project, "acme", &pull["head"]["ref"]),
+        remote_tip(&project, "acme", &pull.head.as_str().into()),
         report["commit"]
     );
 }
@@ -137,7 +137,7 @@ fn a_refusal_by_github_is_shown_and_can_be_put_right() {
     let run = run.exits(4).prints("Draft pull requests are not supported");
     assert_eq!(run.prints("`ropewalk pr").json()["verdict"], "verified");
     project.ropewalk(&["pr"]).exits(0).prints("pull/1");
-    assert_eq!(github.state().pulls[0]["draft"], false);
+    assert!(!github.state().pulls[0].is_draft);
 }
 
 #[test]
@@ -164,7 +164,7 @@ fn a_token_is_taken_from_the_environment_or_gh_and_only_for_its_own_host() {
     assert!(!refused.stderr.contains("a-password"), "{refused}");
     assert!(project.run_ids().is_empty() && github.state().methods.is_empty());
 
-    project.write("../home/signed-in/code.example.com", TOKEN);
+    project.write("../home/signed-in/code.example.com", MOCK_TOKEN);
     let run = project.ropewalk(&["run", project.write_plan(PLAN), "--pull-request"]);
     run.exits(0).prints("pull/1");
 }
@@ -188,11 +188,9 @@ fn the_branch_goes_to_the_fork_and_the_pull_request_to_upstream() {
     assert_eq!(remote_tip(&project, "me", branch), report["commit"]);
     assert_eq!(remote_tip(&project, "acme", branch), "");
     let pull = github.state().pulls[0].clone();
-    assert_eq!(
-        pull["head"]["label"],
-        format!("me:{}", branch.as_str().unwrap())
-    );
-    assert_eq!(pull["base"]["ref"], "main");
+    assert_eq!(pull.head_repository, "me/shop");
+    assert_eq!(*branch, pull.head);
+    assert_eq!(pull.base, "main");
 
     let revision = derive(&project, &["revise", "More"]);
     project
@@ -269,9 +267,9 @@ fn a_revision_and_a_rebase_update_the_pull_request_until_it_is_closed() {
         &["run", project.write_plan(PLAN), "--pull-request"],
     );
     let branch = &first["branch"];
-    let body = || github.state().pulls[0]["body"].as_str().unwrap().to_owned();
+    let body = || github.state().pulls[0].body.clone();
     let added = format!("{}A note by a person", body());
-    github.state().pulls[0]["body"] = added.into();
+    github.state().pulls[0].body = added;
 
     let revision = derive(&project, &["revise", "More"]);
     assert_eq!(revision["pull_request"], first["pull_request"]);
@@ -290,12 +288,9 @@ fn a_revision_and_a_rebase_update_the_pull_request_until_it_is_closed() {
     assert_eq!(remote_tip(&project, "acme", branch), rebase["commit"]);
     assert_eq!(github.state().pulls.len(), 1);
 
-    github.state().pulls[0]["state"] = "closed".into();
+    github.state().pulls[0].is_open = false;
     let last = derive(&project, &["revise", "Again"]);
-    assert_eq!(
-        last["pull_request"]["url"],
-        github.state().pulls[1]["html_url"]
-    );
+    assert_eq!(last["pull_request"]["url"], github.state().pulls[1].url);
     assert_eq!(remote_tip(&project, "acme", branch), rebase["commit"]);
 }
 
@@ -346,7 +341,7 @@ fn the_description_says_first_which_packages_were_dropped() {
         .exits(0);
     let state = github.state();
     assert_eq!(
-        state.pulls[0]["body"].as_str().unwrap().lines().next(),
+        state.pulls[0].body.lines().next(),
         Some("**This change is incomplete. The run dropped 1 of its 2 packages:** ` hard `.")
     );
 }
@@ -368,7 +363,7 @@ fn a_daemon_opens_and_updates_a_pull_request_with_its_own_token() {
         .ropewalk(&["pr", "--draft"])
         .exits(0)
         .prints("pull/1");
-    assert_eq!(github.state().pulls[0]["draft"], true);
+    assert!(github.state().pulls[0].is_draft);
 
     let revision = derive(&project, &["revise", "More"]);
     assert_eq!(

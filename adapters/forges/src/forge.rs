@@ -3,112 +3,97 @@
 use async_trait::async_trait;
 
 use crate::error::ForgeError;
-use crate::host::Host;
+use crate::git_credentials::GitCredentials;
+use crate::kind::ForgeKind;
+use crate::model::{
+    Comment, CommentTarget, FailedCheck, Issue, LabelledIssue, NewPullRequest, PullRequest,
+    PullRequestUpdate, Review, User,
+};
 
-/// A client for the pull requests of one repository on a forge.
+/// A client for one repository on a forge. It has no way to merge.
+///
+/// Keep the client between polls. It remembers responses and asks only whether they have changed,
+/// which GitHub does not count against its rate limit.
+///
+/// No method repeats a request that failed. See [`ForgeError::retry`], and check
+/// [`ForgeError::may_have_written`] before creating anything a second time.
 #[async_trait]
 pub trait Forge: Send + Sync {
+    /// The kind of forge that this client talks to.
+    fn kind(&self) -> ForgeKind;
+
+    /// The repository's path on the forge, such as `acme/shop`. Forges ignore its case.
+    fn repository(&self) -> &str;
+
+    /// Returns what git needs in order to use this client's token over HTTP.
+    fn git_credentials(&self) -> GitCredentials;
+
+    /// Returns the account that the token belongs to.
+    async fn current_user(&self) -> Result<User, ForgeError>;
+
+    /// Whether a user may push to the repository. Gitea answers this only to an administrator of
+    /// the repository.
+    async fn has_write_access(&self, user: &User) -> Result<bool, ForgeError>;
+
+    /// Returns the open issues that have a label. It takes one request if there are none.
+    async fn open_issues_with_label(&self, label: &str) -> Result<Vec<Issue>, ForgeError>;
+
+    /// Returns an issue, whether it is open or closed.
+    async fn issue(&self, number: u64) -> Result<Issue, ForgeError>;
+
+    /// Returns an issue together with who added a label to it, and whether its text has changed
+    /// since. It returns `None` if the issue does not have the label, or if the forge has no record
+    /// yet of who added it. This takes several requests, so it is not meant for polling.
+    async fn labelled_issue(
+        &self,
+        number: u64,
+        label: &str,
+    ) -> Result<Option<LabelledIssue>, ForgeError>;
+
+    /// Returns the comments, oldest first. Comments on lines, the forge's own notices and GitLab's
+    /// internal notes are left out.
+    async fn comments(&self, target: CommentTarget) -> Result<Vec<Comment>, ForgeError>;
+
+    /// Posts a comment. On GitLab, a line that could be a quick action gets a backslash in front.
+    async fn create_comment(
+        &self,
+        target: CommentTarget,
+        body: &str,
+    ) -> Result<Comment, ForgeError>;
+
+    /// Replaces the text of a comment. It is safe to repeat this.
+    async fn edit_comment(
+        &self,
+        target: CommentTarget,
+        id: u64,
+        body: &str,
+    ) -> Result<(), ForgeError>;
+
     /// Returns the pull request from `branch`: the open one, or else the latest that is closed or
-    /// merged.
+    /// merged. Its mergeability may be unknown or out of date; [`Self::pull_request`] has it.
     async fn find_pull_request(&self, branch: &str) -> Result<Option<PullRequest>, ForgeError>;
 
-    /// Opens a pull request and returns its web address. It must not repeat the request after a
-    /// failure, because the caller first has to check whether the request had an effect.
-    async fn open_pull_request(&self, new: &NewPullRequest<'_>) -> Result<String, ForgeError>;
+    /// Returns the pull request with this number.
+    async fn pull_request(&self, number: u64) -> Result<PullRequest, ForgeError>;
+
+    /// Opens a pull request.
+    async fn open_pull_request(&self, new: &NewPullRequest<'_>) -> Result<PullRequest, ForgeError>;
 
     /// Changes an open pull request. It is safe to repeat this.
     async fn update_pull_request(
         &self,
-        existing: &PullRequest,
+        number: u64,
         update: &PullRequestUpdate<'_>,
     ) -> Result<(), ForgeError>;
-}
 
-/// A pull request that exists.
-#[derive(Debug, Clone)]
-pub struct PullRequest {
-    /// The address of its web page.
-    pub url: String,
-    /// Its number in the repository.
-    pub number: u64,
-    /// This is false once it is closed or merged.
-    pub is_open: bool,
-    /// The description, in Markdown.
-    pub body: String,
-    /// The last commit that it holds.
-    pub head_commit: String,
-    /// The branch that the change is to be merged into.
-    pub base: String,
-}
+    /// Returns the reviews of a pull request that request changes, oldest first. A review that was
+    /// dismissed, or whose author has approved since, is left out.
+    async fn reviews_requesting_changes(&self, number: u64) -> Result<Vec<Review>, ForgeError>;
 
-/// A change to an open pull request.
-#[derive(Debug, Clone)]
-pub struct PullRequestUpdate<'a> {
-    /// The new description, in Markdown.
-    pub body: &'a str,
-    /// The new branch to merge into, if that is to change.
-    pub base: Option<&'a str>,
-}
+    /// Returns the statuses and CI jobs of a commit whose latest result is a failure.
+    async fn failed_checks(&self, commit: &str) -> Result<Vec<FailedCheck>, ForgeError>;
 
-/// The content of a pull request that is to be opened.
-#[derive(Debug, Clone)]
-pub struct NewPullRequest<'a> {
-    /// One line of plain text.
-    pub title: &'a str,
-    /// The description, in Markdown.
-    pub body: &'a str,
-    /// The branch that holds the change.
-    pub head: &'a str,
-    /// The branch that the change is to be merged into.
-    pub base: &'a str,
-    /// Whether it is marked as not yet ready for review.
-    pub is_draft: bool,
-}
-
-/// The URL of a git remote, without credentials.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct RemoteUrl {
-    /// The URL as the user wrote it.
-    pub configured: String,
-    /// The same URL after git has applied the user's `insteadOf` settings.
-    pub expanded: String,
-}
-
-/// What a forge needs in order to make a client for a remote.
-pub struct ConnectOptions {
-    /// The repository that has the pull requests.
-    pub remote: RemoteUrl,
-    /// The repository that has their branches. It is `remote` itself, or a fork of it.
-    pub push_remote: RemoteUrl,
-    /// Whether a user's own command is asking, so that the user's sign-in may be used. A daemon
-    /// uses only the one token and server that it was configured with.
-    pub is_for_user: bool,
-    /// An HTTP client that neither follows redirects nor repeats requests.
-    pub http: reqwest::Client,
-    /// Reads an environment variable, such as the one that holds the token.
-    pub variable: fn(&str) -> Option<String>,
-}
-
-/// A supported forge: how to recognize its remotes, and how to make a [`Forge`] client for one.
-#[derive(Debug)]
-pub struct ForgeKind {
-    /// The name that messages use.
-    pub name: &'static str,
-    /// What to tell the user when another server is configured.
-    pub server_hint: &'static str,
-    /// What to tell the user when the forge refuses a request.
-    pub request_hint: &'static str,
-    /// Whether a remote on this host may be on this forge. `None` is a remote on the local disk.
-    pub(crate) recognizes: fn(Option<&Host>) -> bool,
-    /// Checks that a remote's URL names a repository.
-    pub(crate) validate_remote: fn(&str) -> Result<(), ForgeError>,
-    pub(crate) new_client: fn(ConnectOptions) -> Result<Box<dyn Forge>, ForgeError>,
-}
-
-impl ForgeKind {
-    /// Makes a client for a remote, and refuses a remote that the configured API does not serve. It
-    /// sends no request, but it may block while it reads the user's SSH settings or sign-in.
-    pub fn connect(&self, options: ConnectOptions) -> Result<Box<dyn Forge>, ForgeError> {
-        (self.new_client)(options)
-    }
+    /// Returns the last [`crate::MAX_LOG_TAIL_BYTES`] of a job's log, or `None` if the forge has no
+    /// log for it. The text may have terminal escape sequences and secrets in it.
+    async fn job_log_tail(&self, job_id: u64) -> Result<Option<String>, ForgeError>;
 }

@@ -4,6 +4,25 @@ use std::process::{Command, Stdio};
 
 use reqwest::Url;
 
+/// The URL of a git remote, without credentials.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct RemoteUrl {
+    /// The URL as the user wrote it.
+    pub configured: String,
+    /// The same URL after git has applied the user's `insteadOf` settings.
+    pub expanded: String,
+}
+
+impl From<&str> for RemoteUrl {
+    /// Takes a URL that no `insteadOf` setting applies to.
+    fn from(url: &str) -> Self {
+        Self {
+            configured: url.to_owned(),
+            expanded: url.to_owned(),
+        }
+    }
+}
+
 /// The server that a git remote is on.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Host {

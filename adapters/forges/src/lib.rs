@@ -1,58 +1,35 @@
-//! Finds, opens and updates pull requests on forges, the services that host git repositories.
-//! Nothing in this crate can merge a pull request.
+//! Reads issues, reviews and checks, and writes comments and pull requests, on forges: the services
+//! that host git repositories. Nothing in this crate can merge a pull request.
 //!
-//! To add a forge, write a module that implements [`Forge`] and defines a [`ForgeKind`], and list
-//! that constant in `FORGES` below.
+//! [`connect`] chooses the forge by a remote's host, and returns a [`Forge`] for that repository.
 
+mod connect;
 mod error;
 mod forge;
+mod git_credentials;
+mod gitea;
 mod github;
+mod github_compatible;
+mod gitlab;
 mod host;
+mod http;
+mod json;
+mod kind;
+mod model;
+mod options;
+mod repository_path;
+mod webhook;
 
-pub use error::ForgeError;
-pub use forge::{
-    ConnectOptions, Forge, ForgeKind, NewPullRequest, PullRequest, PullRequestUpdate, RemoteUrl,
+pub use connect::{connect, validate_remote};
+pub use error::{ForgeError, Retry};
+pub use forge::Forge;
+pub use git_credentials::GitCredentials;
+pub use host::RemoteUrl;
+pub use http::MAX_LOG_TAIL_BYTES;
+pub use kind::ForgeKind;
+pub use model::{
+    Comment, CommentTarget, FailedCheck, Issue, LabelledIssue, LineComment, Mergeability,
+    NewPullRequest, PullRequest, PullRequestState, PullRequestUpdate, Review, TextSinceLabel, User,
 };
-
-use crate::host::Host;
-
-/// Every supported forge. The first that recognizes a remote's host gets the remote. GitHub comes
-/// last, because a GitHub Enterprise server can have any name.
-const FORGES: &[ForgeKind] = &[github::KIND];
-
-/// Returns the kind of forge that hosts a git remote, and checks that the remote names a repository
-/// there. It sends no request.
-pub fn for_remote(remote: &str) -> Result<&'static ForgeKind, ForgeError> {
-    let host = Host::of_remote(remote);
-    let Some(kind) = FORGES.iter().find(|kind| (kind.recognizes)(host.as_ref())) else {
-        let names: Vec<_> = FORGES.iter().map(|kind| kind.name).collect();
-        return Err(ForgeError::UnsupportedHost {
-            host: host.map_or_else(|| remote.to_owned(), |host| host.name),
-            supported: names.join(" or "),
-        });
-    };
-    (kind.validate_remote)(remote)?;
-    Ok(kind)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_remote_is_matched_to_a_forge_by_its_host() {
-        for remote in [
-            "git@github.com:acme/shop",
-            "https://code.example.com/acme/shop",
-        ] {
-            assert_eq!(for_remote(remote).unwrap().name, "GitHub");
-        }
-        for remote in ["git@gitlab.com:acme/shop", "https://git.sr.ht/acme/shop"] {
-            let found = for_remote(remote);
-            assert!(
-                matches!(found, Err(ForgeError::UnsupportedHost { .. })),
-                "{remote}"
-            );
-        }
-    }
-}
+pub use options::{ConnectOptions, ServerConfig, Variable};
+pub use webhook::{MAX_WEBHOOK_BYTES, Webhook, WebhookError, verify_webhook};

@@ -43,7 +43,8 @@ pub use crate::pull_request::{PullRequestBranch, PullRequestState, PushedResult}
 pub use crate::queue::{
     ActiveDaemons, DaemonCapacity, EnqueueOutcome, Histogram, LeasedRun, PolicyViolation,
     PullRequestTarget, QueueItem, QueueMetrics, QueuePause, QueuePlace, QueuePolicy, QueueState,
-    QueuedJob, ReleaseReason, RequeueOutcome, Submission, TenantPolicy, WebhookSettings,
+    QueuedJob, ReleaseReason, RequeueOutcome, Submission, TenantForge, TenantForgeKind,
+    TenantPolicy, WebhookSettings,
 };
 pub use crate::runs::{RunEntry, RunFilter};
 pub use crate::search::{ProgressFilter, RunSearch, SearchWords};

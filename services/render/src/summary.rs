@@ -60,7 +60,7 @@ pub fn delivery_status(view: &RunView) -> Option<String> {
             "Its delivery was cancelled.".to_owned()
         }
         Some(PullRequestState::Cancelled { may_exist: true }) => {
-            "Its delivery was cancelled, but a pull request had been asked for. Look on GitHub."
+            "Its delivery was cancelled, but a pull request had been asked for. Look for it on the forge."
                 .to_owned()
         }
         _ => {

@@ -76,7 +76,7 @@ pub struct SubmitBody {
     /// Higher goes first among the tenant's own runs.
     #[serde(default)]
     pub priority: i16,
-    /// Push the branch if it is verified, and open a GitHub pull request.
+    /// Push the branch if it is verified, and open a pull request.
     #[serde(default)]
     pub pull_request: bool,
     /// The branch that the pull request is for. Default: the repository's current one.

@@ -1,16 +1,17 @@
 //! Pull requests, against a mock of GitHub.
 
+use ropewalk_test_forges::Fault::{Fail, HangUp, RateLimit, Redirect, Stall};
+use ropewalk_test_forges::{Fault, MOCK_TOKEN, MockForge};
+
 use super::{QUICK, TWO_STEPS, plan};
-use crate::harness::mock_github::Fault::{Fail, HangUp, RateLimit, Redirect, Stall};
-use crate::harness::mock_github::{Fault, MockGitHub, TOKEN};
 use crate::harness::{Daemon, Project, can_run, wait_until};
 
-fn set_up(faults: &[Fault]) -> (Project, MockGitHub) {
+fn set_up(faults: &[Fault]) -> (Project, MockForge) {
     let project = Project::new(&[("README", "")]);
-    let github = MockGitHub::start(&project, faults);
+    let github = MockForge::github(&project.sibling_path(""), faults);
     let project = project
         .with_env("GITHUB_API_URL", &github.url)
-        .with_env("GITHUB_TOKEN", TOKEN);
+        .with_env("GITHUB_TOKEN", MOCK_TOKEN);
     project.add_origin();
     (project, github)
 }
@@ -38,13 +39,10 @@ fn only_a_verified_branch_is_pushed_and_proposed_with_its_evidence_and_cost() {
     let state = github.state();
     let branch = report["branch"].as_str().unwrap();
     let pull = &state.pulls[0];
-    let body = state.pulls[0]["body"].as_str().unwrap();
+    let body = state.pulls[0].body.as_str();
     assert_eq!(state.methods, ["POST"]);
-    assert_eq!(
-        [&pull["head"]["ref"], &pull["base"]["ref"]],
-        [branch, "main"]
-    );
-    assert_eq!(report["pull_request"]["url"], pull["html_url"]);
+    assert_eq!([&pull.head, &pull.base], [branch, "main"]);
+    assert_eq!(report["pull_request"]["url"], pull.url);
     assert!(
         ["` Fix #1 ' @all `", "wrote", "$0.25", "fails without"]
             .iter()
@@ -76,7 +74,7 @@ fn after_a_lost_response_the_daemon_looks_for_the_pull_request_before_retrying()
 }
 
 #[test]
-fn the_daemon_waits_for_a_rate_limit_and_follows_a_renamed_repository() {
+fn the_daemon_waits_for_a_rate_limit_and_follows_a_redirect() {
     assert_opened_despite(&[HangUp, RateLimit], &["POST", "GET", "GET"]);
     assert_opened_despite(&[RateLimit, Redirect], &["POST"; 3]);
 }
@@ -88,7 +86,7 @@ fn after_a_crash_the_daemon_finds_its_pull_request_even_if_it_was_closed() {
     project.submit(&plan(QUICK), &["--pull-request", "--remote", "origin"]);
     wait_until("the pull request", || !github.state().pulls.is_empty());
     drop(daemon);
-    github.state().pulls[0]["state"] = "closed".into();
+    github.state().pulls[0].is_open = false;
 
     let _next = Daemon::start(&project, &[]);
     project.ropewalk(&["wait"]).exits(0).prints("pull/1");
@@ -151,11 +149,11 @@ fn nothing_is_sent_for_a_remote_on_another_server() {
             "git remote set-url origin {url}; git config url.{origin}.insteadOf {url}"
         ))
     };
-    move_origin("git@gitlab.example.com:acme/shop.git");
+    move_origin("git@bitbucket.example.com:acme/shop.git");
     project
         .ropewalk(&["submit", project.write_plan(&plan(QUICK)), "--pull-request"])
         .exits(2)
-        .prints("not a GitHub host");
+        .prints("is not a GitHub, GitLab, Gitea or Forgejo host");
 
     // Without GITHUB_API_URL, the API is that of github.com. The mock is set as the proxy, so it
     // would receive any request that was sent.

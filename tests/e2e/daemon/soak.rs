@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use std::io::Write;
 use std::time::{Duration, Instant};
 
+use ropewalk_test_forges::{MOCK_TOKEN, MockForge};
 use serde_json::{Value, json};
 
-use crate::harness::mock_github::{MockGitHub, TOKEN};
 use crate::harness::{Daemon, OPERATOR_TOKEN, Postgres, Project, wait_until};
 
 const OPTIONS: [&str; 4] = ["--runs", "3", "--lease", "5s"];
@@ -63,11 +63,11 @@ fn no_job_is_lost_or_published_twice() {
         return;
     };
     let project = Project::new(&[("README", "")]);
-    let github = MockGitHub::start(&project, &[]);
+    let github = MockForge::github(&project.sibling_path(""), &[]);
     let project = project
         .with_env("ROPEWALK_DATABASE_URL", &postgres.url)
         .with_env("GITHUB_API_URL", &github.url)
-        .with_env("GITHUB_TOKEN", TOKEN);
+        .with_env("GITHUB_TOKEN", MOCK_TOKEN);
     let remote = project.add_origin();
     let mut daemons = STATES.map(|state| Daemon::with_state(&project, state, &OPTIONS));
     let idle = resource_usage(&daemons[0]);
@@ -119,10 +119,7 @@ fn no_job_is_lost_or_published_twice() {
     drain(&daemons[0], 0);
 
     let pulls = github.state().pulls.clone();
-    let proposed: BTreeSet<&str> = pulls
-        .iter()
-        .map(|pull| pull["head"]["ref"].as_str().unwrap())
-        .collect();
+    let proposed: BTreeSet<&str> = pulls.iter().map(|pull| pull.head.as_str()).collect();
     let pushed = project.sh(&format!(
         "git -C {remote} for-each-ref --format='%(refname:short) %(objectname)' refs/heads/ropewalk"
     ));

@@ -5,7 +5,6 @@ mod background;
 mod daemon;
 mod faults;
 mod machine;
-pub mod mock_github;
 mod output;
 mod postgres;
 mod project;

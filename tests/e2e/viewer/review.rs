@@ -1,11 +1,11 @@
 //! The review screen. These tests create runs of scripted agents, and `page/tests/scenes/review.js`
 //! uses their pages in headless Chromium.
 
+use ropewalk_test_forges::{MOCK_TOKEN, MockForge};
 use serde_json::{Value, json};
 
 use super::Ui;
 use super::browser::{has_browser, run_scenario, run_scenario_on_both_pages};
-use crate::harness::mock_github::{MockGitHub, TOKEN};
 use crate::harness::{Daemon, Postgres, Project};
 
 /// Each package appends a line whenever it is launched. `api` also keeps the prompt of a revision.
@@ -54,12 +54,12 @@ fn new_project() -> Project {
     project
 }
 
-fn with_github(project: Project) -> (Project, MockGitHub) {
-    let github = MockGitHub::start(&project, &[]);
+fn with_github(project: Project) -> (Project, MockForge) {
+    let github = MockForge::github(&project.sibling_path(""), &[]);
     project.add_origin();
     let project = project
         .with_env("GITHUB_API_URL", &github.url)
-        .with_env("GITHUB_TOKEN", TOKEN);
+        .with_env("GITHUB_TOKEN", MOCK_TOKEN);
     (project, github)
 }
 
@@ -188,7 +188,7 @@ fn a_pull_request_from_the_page_shows_its_error_and_then_its_address() {
 
     let state = github.state();
     assert_eq!(state.pulls.len(), 1);
-    assert_eq!(state.pulls[0]["draft"], true);
+    assert!(state.pulls[0].is_draft);
     let branch = &report["branch"];
     let pushed = project.sh(&format!("git ls-remote origin {branch} | cut -f1"));
     assert_eq!(pushed, report["commit"]);

@@ -9,17 +9,15 @@ use std::process::{Command, Stdio};
 use super::NAME;
 use super::server::{PUBLIC_API_URL, PUBLIC_HOST, Server};
 use crate::error::ForgeError;
-use crate::forge::{ConnectOptions, RemoteUrl};
-use crate::host::Host;
+use crate::host::{Host, RemoteUrl};
+use crate::options::{ConnectOptions, Variable};
 
 const TOKEN_VARIABLE: &str = "GITHUB_TOKEN";
 const CLOUD_VARIABLES: [&str; 1] = ["GH_TOKEN"];
 const ENTERPRISE_VARIABLES: [&str; 2] = ["GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN"];
 
-type Variable = fn(&str) -> Option<String>;
-
 /// Returns the server that has the remote, and a token for it. This function may block.
-pub(super) fn find(options: &ConnectOptions) -> Result<(Server, String), ForgeError> {
+pub(super) fn find(options: &ConnectOptions<'_>) -> Result<(Server, String), ForgeError> {
     let variable = options.variable;
     let api_url = variable("GITHUB_API_URL").unwrap_or_else(|| PUBLIC_API_URL.to_owned());
     let server_url = variable("GITHUB_SERVER_URL");
@@ -34,7 +32,7 @@ pub(super) fn find(options: &ConnectOptions) -> Result<(Server, String), ForgeEr
             return Err(server.refuse(&options.remote));
         }
         let token = variable(TOKEN_VARIABLE).ok_or(ForgeError::MissingToken {
-            variable: TOKEN_VARIABLE,
+            variable: TOKEN_VARIABLE.to_owned(),
         })?;
         return Ok((server, token));
     }
@@ -54,7 +52,8 @@ pub(super) fn find(options: &ConnectOptions) -> Result<(Server, String), ForgeEr
     if is_configured {
         return Ok((server, token));
     }
-    let own_server = Server::of_host(&host).ok_or_else(|| server.refuse(&options.remote))?;
+    let own_server =
+        Server::at(&format!("https://{host}")).ok_or_else(|| server.refuse(&options.remote))?;
     Ok((own_server, token))
 }
 
@@ -69,7 +68,7 @@ fn real_host(remote: &RemoteUrl) -> Option<String> {
 }
 
 /// `is_configured` says that `host` is the server that `GITHUB_API_URL` stands for.
-fn token_in_environment(host: &str, is_configured: bool, variable: Variable) -> Option<String> {
+fn token_in_environment(host: &str, is_configured: bool, variable: Variable<'_>) -> Option<String> {
     let is_named = match variable("GH_HOST") {
         Some(named) => named.eq_ignore_ascii_case(host),
         None => is_configured,
@@ -115,9 +114,13 @@ fn not_signed_in(host: &str, is_configured: bool) -> ForgeError {
     } else {
         "GITHUB_TOKEN together with that server's GITHUB_API_URL"
     };
+    let mut hint = format!("run `gh auth login --hostname {host}`, or set {variables}");
+    if host != PUBLIC_HOST {
+        hint.push_str("; if the server is not GitHub, set GITLAB_URL or GITEA_URL to its address");
+    }
     ForgeError::NotSignedIn {
         host: host.to_owned(),
-        hint: format!("run `gh auth login --hostname {host}`, or set {variables}"),
+        hint,
     }
 }
 
@@ -136,8 +139,8 @@ mod tests {
 
     #[test]
     fn a_variable_is_used_only_for_the_host_that_it_belongs_to() {
-        let plain: Variable = all_tokens;
-        let with_host: Variable = all_tokens_and_a_host;
+        let plain: Variable = &all_tokens;
+        let with_host: Variable = &all_tokens_and_a_host;
         for (host, is_configured, variable, expected) in [
             ("github.com", true, plain, Some("GH_TOKEN")),
             ("github.com", false, with_host, Some("GH_TOKEN")),

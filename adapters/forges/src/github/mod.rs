@@ -1,363 +1,276 @@
-//! Implements [`Forge`] with GitHub's REST API.
+//! Implements [`Forge`] with GitHub's REST API, and one query of its GraphQL API.
 
 mod credentials;
+mod json;
 mod server;
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
-
 use async_trait::async_trait;
-use reqwest::header::{ACCEPT, CONTENT_TYPE, HeaderMap, LOCATION, USER_AGENT};
-use reqwest::{Method, RequestBuilder, Response, StatusCode, Url};
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use reqwest::Url;
+use serde_json::json;
 
+use self::json::{CheckRunJson, EDITS_QUERY, EditsJson, EventJson, ReviewCommentJson};
+use self::server::Server;
 use crate::error::ForgeError;
-use crate::forge::{
-    ConnectOptions, Forge, ForgeKind, NewPullRequest, PullRequest, PullRequestUpdate,
+use crate::forge::Forge;
+use crate::git_credentials::GitCredentials;
+use crate::github_compatible::{CommentJson, PullRequestJson, RepositoryApi};
+use crate::http::{Api, path_segment};
+use crate::json::user;
+use crate::kind::ForgeKind;
+use crate::model::{
+    Comment, CommentTarget, FailedCheck, Issue, LabelledIssue, Mergeability, NewPullRequest,
+    PullRequest, PullRequestUpdate, Review, TextSinceLabel, User, is_same_label,
 };
-use crate::host::Host;
+use crate::options::ConnectOptions;
+use crate::repository_path::RepositoryPath;
 
-const NAME: &str = "GitHub";
-/// GitHub itself gives up on a request after ten seconds.
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
-/// GitHub asks clients to wait this long when a rate limit's response names no time.
-const DEFAULT_PAUSE: Duration = Duration::from_secs(60);
-/// GitHub counts its rate limits by the hour.
-const MAX_PAUSE: Duration = Duration::from_hours(1);
+const NAME: &str = ForgeKind::GitHub.name();
 
-/// A host that has one of these words in its name runs another forge.
-const OTHER_FORGE_WORDS: [&str; 7] = [
-    "gitlab",
-    "bitbucket",
-    "codeberg",
-    "gitea",
-    "forgejo",
-    "sourcehut",
-    "visualstudio",
-];
-const OTHER_FORGE_DOMAINS: [&str; 2] = ["dev.azure.com", "sr.ht"];
-
-pub(crate) const KIND: ForgeKind = ForgeKind {
-    name: NAME,
-    server_hint: "for GitHub Enterprise, set GITHUB_API_URL to the address of that server's API",
-    request_hint: "check that the token may write pull requests, and any GITHUB_API_URL",
-    recognizes,
-    validate_remote: |remote| RepositoryName::of_remote(remote).map(drop),
-    new_client,
-};
-
-/// Any host may be a GitHub Enterprise server, unless its name shows that it runs another forge.
-fn recognizes(host: Option<&Host>) -> bool {
-    let Some(host) = host else { return true };
-    let is_other_forge = OTHER_FORGE_WORDS.iter().any(|word| host.has_word(word))
-        || OTHER_FORGE_DOMAINS
-            .iter()
-            .any(|domain| host.is_in_domain(domain));
-    host.has_word("github") || !is_other_forge
+/// A client for one repository on github.com or on a GitHub Enterprise server.
+pub(crate) struct GitHub {
+    repository: RepositoryApi,
+    server: Server,
 }
 
-fn new_client(options: ConnectOptions) -> Result<Box<dyn Forge>, ForgeError> {
-    let repository = RepositoryName::of_remote(&options.remote.configured)?;
-    let (server, token) = credentials::find(&options)?;
-    if options.push_remote != options.remote && !server.serves(&options.push_remote) {
-        return Err(ForgeError::ForkOnOtherServer {
-            fork: options.push_remote.configured,
-            remote: options.remote.configured,
-        });
-    }
-    let RepositoryName { owner, name } = &repository;
-    let pulls_url = format!("{}/repos/{owner}/{name}/pulls", server.api_url());
-    let pulls_url = Url::parse(&pulls_url).map_err(|_| ForgeError::InvalidApiUrl {
-        forge: NAME,
-        url: server.api_url().to_owned(),
-    })?;
-    Ok(Box::new(GitHub {
-        head_repository: RepositoryName::of_remote(&options.push_remote.configured)?,
-        http: options.http,
-        pulls_url,
-        repository,
-        token,
-    }))
-}
-
-/// The owner and the name that identify a repository on GitHub.
-#[derive(Debug, PartialEq, Eq)]
-struct RepositoryName {
-    owner: String,
-    name: String,
-}
-
-impl RepositoryName {
-    /// Takes the last two parts of a remote's path, in any of the forms that git accepts.
-    fn of_remote(remote: &str) -> Result<Self, ForgeError> {
-        let path = remote.trim_end_matches('/');
-        let mut parts = path.strip_suffix(".git").unwrap_or(path).rsplit(['/', ':']);
-        if let Some(name) = parts.next().filter(|part| is_valid_name(part))
-            && let Some(owner) = parts.next().filter(|part| is_valid_name(part))
-        {
-            return Ok(Self {
-                owner: owner.to_owned(),
-                name: name.to_owned(),
+impl GitHub {
+    /// Makes a client with the server and the token that GitHub's variables or `gh` supply.
+    pub fn from_environment(options: &ConnectOptions<'_>) -> Result<Self, ForgeError> {
+        let path_of = |remote: &str| RepositoryPath::of_remote(ForgeKind::GitHub, remote, "");
+        let path = path_of(&options.remote.configured)?;
+        let (server, token) = credentials::find(options)?;
+        if options.push_remote != options.remote && !server.serves(&options.push_remote) {
+            return Err(ForgeError::ForkOnOtherServer {
+                fork: options.push_remote.configured.clone(),
+                remote: options.remote.configured.clone(),
             });
         }
-        Err(ForgeError::NoRepository {
-            forge: NAME,
-            remote: remote.to_owned(),
-        })
+        let head_path = path_of(&options.push_remote.configured)?;
+        Ok(Self::new(
+            options.http.clone(),
+            server,
+            token,
+            path,
+            head_path,
+        ))
     }
-}
 
-/// The name goes into the API's URL, so it must not be `..` or hold characters that need escaping.
-fn is_valid_name(name: &str) -> bool {
-    let is_allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.');
-    !name.trim_matches('.').is_empty() && name.chars().all(is_allowed)
-}
+    /// Makes a client for the server whose web pages are at `url`.
+    pub fn at(
+        http: reqwest::Client,
+        url: &Url,
+        token: String,
+        path: RepositoryPath,
+        head_path: RepositoryPath,
+    ) -> Result<Self, ForgeError> {
+        let server = Server::at(url.as_str()).ok_or_else(|| ForgeError::InvalidApiUrl {
+            forge: NAME,
+            url: url.to_string(),
+        })?;
+        Ok(Self::new(http, server, token, path, head_path))
+    }
 
-/// A client for one repository's pull requests.
-struct GitHub {
-    http: reqwest::Client,
-    pulls_url: Url,
-    repository: RepositoryName,
-    /// The repository that has the branches, which is a fork unless it is `repository`.
-    head_repository: RepositoryName,
-    token: String,
-}
+    fn new(
+        http: reqwest::Client,
+        server: Server,
+        token: String,
+        path: RepositoryPath,
+        head_path: RepositoryPath,
+    ) -> Self {
+        let api = Api::new(http, ForgeKind::GitHub, server.api_url(), "", token);
+        Self {
+            repository: RepositoryApi {
+                api,
+                path,
+                head_path,
+            },
+            server,
+        }
+    }
 
-/// A pull request as the API describes it. Only its address is needed in every case.
-#[derive(Deserialize)]
-struct PullRequestJson {
-    html_url: String,
-    #[serde(default)]
-    number: u64,
-    #[serde(default)]
-    state: String,
-    body: Option<String>,
-    #[serde(default)]
-    head: BranchJson,
-    #[serde(default)]
-    base: BranchJson,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct BranchJson {
-    #[serde(rename = "ref")]
-    name: String,
-    sha: String,
+    /// Asks when an issue's title and body were last edited. The REST API does not tell for the
+    /// body.
+    async fn edits(&self, number: u64) -> Result<EditsJson, ForgeError> {
+        let RepositoryApi { api, path, .. } = &self.repository;
+        // An Enterprise server has its REST API at `/api/v3`, and GraphQL at `/api/graphql`.
+        let mut url = api.base_url().clone();
+        let rest_path = api.base_url().path().trim_end_matches('/');
+        url.set_path(&format!("{}/graphql", rest_path.trim_end_matches("/v3")));
+        let variables = json!({ "owner": path.owner(), "name": path.name(), "number": number });
+        api.query(url, EDITS_QUERY, variables).await
+    }
 }
 
 #[async_trait]
 impl Forge for GitHub {
-    async fn find_pull_request(&self, branch: &str) -> Result<Option<PullRequest>, ForgeError> {
-        let mut url = self.pulls_url.clone();
-        url.query_pairs_mut()
-            .append_pair("head", &format!("{}:{branch}", self.head_repository.owner))
-            .append_pair("state", "all");
-        // The list has the newest first.
-        let listed: Vec<PullRequestJson> = self.call(url, |url| self.http.get(url)).await?;
-        let of_branch = listed.into_iter().filter(|pull| pull.head.name == branch);
-        let found = of_branch.map(|pull| PullRequest {
-            url: pull.html_url,
-            number: pull.number,
-            is_open: pull.state != "closed",
-            body: pull.body.unwrap_or_default(),
-            head_commit: pull.head.sha,
-            base: pull.base.name,
-        });
-        Ok(found.min_by_key(|pull| !pull.is_open))
+    fn kind(&self) -> ForgeKind {
+        ForgeKind::GitHub
     }
 
-    async fn open_pull_request(&self, new: &NewPullRequest<'_>) -> Result<String, ForgeError> {
-        let mut body = json!({
-            "title": new.title,
-            "body": new.body,
-            "head": new.head,
-            "base": new.base,
-            "draft": new.is_draft,
-        });
-        let RepositoryName { owner, name } = &self.head_repository;
-        if self.head_repository != self.repository {
-            body["head"] = format!("{owner}:{}", new.head).into();
-            // The owner alone does not identify a fork in the same organization.
-            if *owner == self.repository.owner {
-                body["head_repo"] = format!("{owner}/{name}").into();
-            }
-        }
-        let url = self.pulls_url.clone();
-        let opened: PullRequestJson = self.call_with_body(Method::POST, url, &body).await?;
-        Ok(opened.html_url)
+    fn repository(&self) -> &str {
+        self.repository.path.as_str()
+    }
+
+    fn git_credentials(&self) -> GitCredentials {
+        self.repository.api.git_credentials(&self.server.git_url())
+    }
+
+    async fn current_user(&self) -> Result<User, ForgeError> {
+        self.repository.current_user().await
+    }
+
+    async fn has_write_access(&self, user: &User) -> Result<bool, ForgeError> {
+        self.repository.has_write_access(user).await
+    }
+
+    async fn issue(&self, number: u64) -> Result<Issue, ForgeError> {
+        self.repository.issue(number).await
+    }
+
+    async fn create_comment(
+        &self,
+        target: CommentTarget,
+        body: &str,
+    ) -> Result<Comment, ForgeError> {
+        self.repository.create_comment(target, body).await
+    }
+
+    async fn edit_comment(&self, _: CommentTarget, id: u64, body: &str) -> Result<(), ForgeError> {
+        self.repository.edit_comment(id, body).await
+    }
+
+    async fn pull_request(&self, number: u64) -> Result<PullRequest, ForgeError> {
+        self.repository.pull_request(number).await.map(pull_request)
     }
 
     async fn update_pull_request(
         &self,
-        existing: &PullRequest,
+        number: u64,
         update: &PullRequestUpdate<'_>,
     ) -> Result<(), ForgeError> {
-        let mut body = json!({ "body": update.body });
-        if let Some(base) = update.base {
-            body["base"] = base.into();
-        }
-        let mut url = self.pulls_url.clone();
-        url.set_path(&format!("{}/{}", self.pulls_url.path(), existing.number));
-        let _: Value = self.call_with_body(Method::PATCH, url, &body).await?;
-        Ok(())
+        self.repository.update_pull_request(number, update).await
     }
-}
 
-impl GitHub {
-    async fn call_with_body<T: DeserializeOwned>(
+    async fn job_log_tail(&self, job_id: u64) -> Result<Option<String>, ForgeError> {
+        self.repository.job_log_tail(job_id).await
+    }
+
+    async fn open_issues_with_label(&self, label: &str) -> Result<Vec<Issue>, ForgeError> {
+        self.repository
+            .issues(&[("state", "open"), ("labels", label)])
+            .await
+    }
+
+    async fn labelled_issue(
         &self,
-        method: Method,
-        url: Url,
-        body: &Value,
-    ) -> Result<T, ForgeError> {
-        let request_to = |url| {
-            self.http
-                .request(method.clone(), url)
-                .header(CONTENT_TYPE, "application/json")
-                .body(body.to_string())
+        number: u64,
+        label: &str,
+    ) -> Result<Option<LabelledIssue>, ForgeError> {
+        // The order of these requests matters. Every edit that the text has is among the edits that
+        // are read after it.
+        let url = self.repository.url(&format!("issues/{number}/events"), &[]);
+        let events: Vec<EventJson> = self.repository.api.list(url).await?;
+        let of_label = events.into_iter().filter(|event| {
+            event
+                .label
+                .as_ref()
+                .is_some_and(|its| is_same_label(&its.name, label))
+        });
+        let latest = of_label.max_by_key(|event| event.id);
+        let Some(event) = latest.filter(|event| event.event == "labeled") else {
+            return Ok(None);
         };
-        self.call(url, request_to).await
+        let issue = self.issue(number).await?;
+        if !issue.has_label(label) {
+            return Ok(None);
+        }
+        let labelled_at = event.created_at.0;
+        let is_edited = self
+            .edits(number)
+            .await?
+            .times()
+            .any(|time| time >= labelled_at);
+        Ok(Some(LabelledIssue {
+            issue,
+            event_id: event.id,
+            labelled_by: user(event.actor),
+            labelled_at,
+            text: if is_edited {
+                TextSinceLabel::Edited
+            } else {
+                TextSinceLabel::Unchanged
+            },
+        }))
     }
 
-    /// Sends a request, follows at most one redirect, and parses the response.
-    async fn call<T: DeserializeOwned>(
-        &self,
-        url: Url,
-        request_to: impl Fn(Url) -> RequestBuilder,
-    ) -> Result<T, ForgeError> {
-        let mut response = self.send(request_to(url)).await?;
-        if let Some(url) = same_origin_redirect(&response) {
-            response = self.send(request_to(url)).await?;
-        }
-        let status = response.status();
-        let headers = response.headers().clone();
-        let body = response.bytes().await.map_err(no_answer)?;
-        if status.is_success() {
-            return serde_json::from_slice(&body).map_err(no_answer);
-        }
-        if status.is_server_error() {
-            return Err(no_answer(status.to_string()));
-        }
-
-        let message = error_message(&body);
-        let is_rate_limited = status == StatusCode::TOO_MANY_REQUESTS
-            || (status == StatusCode::FORBIDDEN && message.contains("rate limit"));
-        if is_rate_limited {
-            let pause = rate_limit_pause(&headers, SystemTime::now());
-            return Err(ForgeError::RateLimited {
-                forge: NAME,
-                pause,
-                message,
-            });
-        }
-        Err(ForgeError::Refused {
-            forge: NAME,
-            status,
-            message,
-            // GitHub answers 422 for many reasons, and one is that the pull request exists.
-            may_be_duplicate: status == StatusCode::UNPROCESSABLE_ENTITY,
-        })
+    async fn comments(&self, target: CommentTarget) -> Result<Vec<Comment>, ForgeError> {
+        let url = self.repository.comments_url(target);
+        let listed: Vec<CommentJson> = self.repository.api.list(url).await?;
+        Ok(listed.into_iter().map(Comment::from).collect())
     }
 
-    async fn send(&self, request: RequestBuilder) -> Result<Response, ForgeError> {
-        let request = request
-            .bearer_auth(&self.token)
-            .header(ACCEPT, "application/vnd.github+json")
-            .header("X-GitHub-Api-Version", "2022-11-28")
-            .header(USER_AGENT, concat!("ropewalk/", env!("CARGO_PKG_VERSION")))
-            .timeout(REQUEST_TIMEOUT);
-        request.send().await.map_err(no_answer)
+    async fn find_pull_request(&self, branch: &str) -> Result<Option<PullRequest>, ForgeError> {
+        let head = format!("{}:{branch}", self.repository.head_path.owner());
+        let url = self
+            .repository
+            .url("pulls", &[("head", &head), ("state", "all")]);
+        // The list has the newest first.
+        let listed: Vec<PullRequestJson> = self.repository.api.first_pages(url, 1).await?;
+        let of_branch = listed.into_iter().filter(|pull| pull.head.name == branch);
+        Ok(of_branch
+            .map(pull_request)
+            .min_by_key(|pull| !pull.is_open()))
+    }
+
+    async fn open_pull_request(&self, new: &NewPullRequest<'_>) -> Result<PullRequest, ForgeError> {
+        let RepositoryApi {
+            path, head_path, ..
+        } = &self.repository;
+        let mut fields = self.repository.new_pull_request_fields(new);
+        fields["draft"] = new.is_draft.into();
+        // The owner alone does not identify a fork in the same organization.
+        if head_path != path && head_path.owner() == path.owner() {
+            fields["head_repo"] = head_path.as_str().into();
+        }
+        self.repository
+            .open_pull_request(&fields)
+            .await
+            .map(pull_request)
+    }
+
+    async fn reviews_requesting_changes(&self, number: u64) -> Result<Vec<Review>, ForgeError> {
+        let mut reviews = self.repository.reviews_requesting_changes(number).await?;
+        if reviews.is_empty() {
+            return Ok(reviews);
+        }
+        // Unlike the list of one review's comments, this list has the numbers of the lines.
+        let url = self
+            .repository
+            .url(&format!("pulls/{number}/comments"), &[]);
+        for comment in self.repository.api.list::<ReviewCommentJson>(url).await? {
+            let is_its_review =
+                |review: &&mut Review| Some(review.id) == comment.pull_request_review_id;
+            if let Some(review) = reviews.iter_mut().find(is_its_review) {
+                review.comments.push(comment.into());
+            }
+        }
+        Ok(reviews)
+    }
+
+    async fn failed_checks(&self, commit: &str) -> Result<Vec<FailedCheck>, ForgeError> {
+        let mut failed = self.repository.failed_statuses(commit).await?;
+        let path = format!("commits/{}/check-runs", path_segment(commit));
+        let url = self.repository.url(&path, &[("filter", "latest")]);
+        let runs: Vec<CheckRunJson> = self.repository.api.list_at(url, "/check_runs").await?;
+        failed.extend(runs.into_iter().filter_map(CheckRunJson::into_failure));
+        Ok(failed)
     }
 }
 
-fn no_answer(source: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> ForgeError {
-    ForgeError::NoAnswer {
-        forge: NAME,
-        source: source.into(),
-    }
-}
-
-/// Returns the new URL of a renamed repository. A redirect to another server is ignored, so that
-/// the token is not sent there.
-fn same_origin_redirect(response: &Response) -> Option<Url> {
-    if !response.status().is_redirection() {
-        return None;
-    }
-    let location = response.headers().get(LOCATION)?.to_str().ok()?;
-    let url = response.url().join(location).ok()?;
-    (url.origin() == response.url().origin()).then_some(url)
-}
-
-/// Reads from a response's headers how long a rate limit lasts.
-fn rate_limit_pause(headers: &HeaderMap, now: SystemTime) -> Duration {
-    let number = |name| headers.get(name)?.to_str().ok()?.parse::<u64>().ok();
-    let until_reset = || {
-        if number("x-ratelimit-remaining")? > 0 {
-            return None;
-        }
-        let reset = Duration::from_secs(number("x-ratelimit-reset")?);
-        reset.checked_sub(now.duration_since(UNIX_EPOCH).ok()?)
+fn pull_request(json: PullRequestJson) -> PullRequest {
+    let mergeability = match json.mergeable {
+        Some(true) => Mergeability::Mergeable,
+        Some(false) => Mergeability::Conflicting,
+        None => Mergeability::Unknown,
     };
-    let retry_after = number("retry-after").map(Duration::from_secs);
-    retry_after
-        .or_else(until_reset)
-        .unwrap_or(DEFAULT_PAUSE)
-        .min(MAX_PAUSE)
-}
-
-/// Joins the `message` of an error response with the messages in its `errors`.
-fn error_message(body: &[u8]) -> String {
-    let body: Value = serde_json::from_slice(body).unwrap_or_default();
-    let mut messages = Vec::new();
-    if let Some(message) = body["message"].as_str() {
-        messages.push(message.to_owned());
-    }
-    for error in body["errors"].as_array().into_iter().flatten() {
-        match error["message"].as_str() {
-            Some(message) => messages.push(message.to_owned()),
-            None => messages.push(error.to_string()),
-        }
-    }
-    messages.join("; ")
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_rate_limit_lasts_as_long_as_github_says_or_else_a_minute() {
-        let now = UNIX_EPOCH + Duration::from_secs(1000);
-        for (name, value, seconds) in [
-            ("retry-after", "7", 7),
-            ("x-ratelimit-remaining", "0", 300),
-            ("x-ratelimit-remaining", "4999", 60),
-            ("retry-after", "99999999999", 3600),
-        ] {
-            let mut headers = HeaderMap::new();
-            headers.insert("x-ratelimit-reset", "1300".parse().unwrap());
-            headers.insert(name, value.parse().unwrap());
-            assert_eq!(rate_limit_pause(&headers, now).as_secs(), seconds);
-        }
-    }
-
-    #[test]
-    fn every_form_of_a_remote_gives_the_same_repository_name() {
-        let expected = RepositoryName {
-            owner: "acme".into(),
-            name: "shop.js".into(),
-        };
-        for remote in [
-            "https://github.com/acme/shop.js/",
-            "git@github.com:acme/shop.js.git",
-            "ssh://git@host:22/acme/shop.js",
-        ] {
-            assert_eq!(RepositoryName::of_remote(remote).unwrap(), expected);
-        }
-        for remote in ["shop", "https://host/../shop", "https://host/acme/shop?x=1"] {
-            assert!(RepositoryName::of_remote(remote).is_err(), "{remote}");
-        }
-    }
+    json.into_pull_request(mergeability)
 }

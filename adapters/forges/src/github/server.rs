@@ -8,8 +8,7 @@ use std::net::IpAddr;
 use reqwest::Url;
 
 use crate::error::ForgeError;
-use crate::forge::RemoteUrl;
-use crate::host::Host;
+use crate::host::{Host, RemoteUrl};
 
 pub(super) const PUBLIC_HOST: &str = "github.com";
 pub(super) const PUBLIC_API_URL: &str = "https://api.github.com";
@@ -39,18 +38,30 @@ impl Server {
         Some(Self { api_url, git_host })
     }
 
-    /// Returns the server whose repositories are on `host`, with the usual address for its API.
-    pub fn of_host(host: &str) -> Option<Self> {
+    /// Returns the server whose web pages are at `url`, with the usual address for its API.
+    pub fn at(url: &str) -> Option<Self> {
+        let host = Host::of_remote(url)?.name;
         if host == PUBLIC_HOST || host.ends_with(".ghe.com") {
             Self::new(&format!("https://api.{host}"), None)
         } else {
-            Self::new(&format!("https://{host}/api/v3"), None)
+            Self::new(&format!("{}/api/v3", url.trim_end_matches('/')), Some(url))
         }
     }
 
-    /// The URL of the REST API, without a slash at the end.
-    pub fn api_url(&self) -> &str {
-        self.api_url.as_str().trim_end_matches('/')
+    /// The URL of the REST API.
+    pub fn api_url(&self) -> &Url {
+        &self.api_url
+    }
+
+    /// The address at which git reaches the server over HTTP.
+    pub fn git_url(&self) -> Url {
+        let mut url = self.api_url.clone();
+        let git_host = self.git_host.as_ref().map(|host| host.name.as_str());
+        if let Some(host) = git_host.or(self.main_host()) {
+            // If this fails, the address stays that of the API, which the token also belongs to.
+            _ = url.set_host(Some(host));
+        }
+        url
     }
 
     /// The host name by which users know the server. It is `None` for an API on this machine, which
@@ -75,7 +86,7 @@ impl Server {
     pub fn refuse(&self, remote: &RemoteUrl) -> ForgeError {
         ForgeError::OtherServer {
             remote: remote.configured.clone(),
-            api: self.api_url().to_owned(),
+            api: self.api_url.as_str().trim_end_matches('/').to_owned(),
         }
     }
 

@@ -28,7 +28,9 @@ pub use self::listing::{QueueItem, QueuePlace};
 pub use self::metrics::QueueMetrics;
 pub(crate) use self::metrics::{account_for, count_uncertain_delivery};
 pub use self::pause::QueuePause;
-pub use self::policy::{PolicyViolation, QueuePolicy, TenantPolicy, WebhookSettings};
+pub use self::policy::{
+    PolicyViolation, QueuePolicy, TenantForge, TenantForgeKind, TenantPolicy, WebhookSettings,
+};
 pub use self::release::ReleaseReason;
 
 /// The `free_at_ms` of a run that was set aside.

@@ -8,6 +8,7 @@ use tokio::task::block_in_place;
 
 use super::branch::{VerifiedBranch, find_proposed};
 use super::error::{DeliveryError, Retry};
+use super::forge::forge_servers;
 use super::publisher::is_cancel_requested;
 use super::pull_request::PullRequestDelivery;
 
@@ -42,6 +43,11 @@ pub async fn deliver(
         return Ok(ReleaseReason::Done);
     };
 
+    let policy = crate::policy::current(store).await?;
+    let servers = policy
+        .tenant_policy(&job.tenant)
+        .map(forge_servers)
+        .unwrap_or_default();
     let proposed = find_proposed(store, run).await?;
     let delivery = PullRequestDelivery {
         store,
@@ -49,6 +55,7 @@ pub async fn deliver(
         repository,
         run,
         access: RemoteAccess::Unattended,
+        servers: &servers,
         is_target_named: (proposed.as_ref())
             .is_some_and(|branch| branch.target.into != target.into),
     };

@@ -128,6 +128,7 @@ pub(crate) async fn deliver_for_user(
         repository: &repository,
         run,
         access: RemoteAccess::AsUser,
+        servers: &[],
         is_target_named: options.into.is_some(),
     };
     match delivery.deliver(proposed, target).await {
@@ -212,7 +213,7 @@ fn connectable_target(
         fork,
         is_draft: options.draft,
     };
-    ForgeClient::connect(repository, &target, RemoteAccess::AsUser)
+    ForgeClient::connect(repository, &target, RemoteAccess::AsUser, &[])
         .map_err(|failure| failure.error)?;
     Ok(target)
 }

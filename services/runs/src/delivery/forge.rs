@@ -2,17 +2,19 @@
 
 use reqwest::Url;
 use ropewalk_actors::Error;
-use ropewalk_forges::{ConnectOptions, Forge, ForgeError, ForgeKind, RemoteUrl};
+use ropewalk_forges::{ConnectOptions, Forge, ForgeError, ForgeKind, RemoteUrl, ServerConfig};
 use ropewalk_git::{RemoteAccess, Repository};
-use ropewalk_store::PullRequestTarget;
+use ropewalk_store::{PullRequestTarget, TenantForgeKind, TenantPolicy};
 
 use super::error::{DeliveryError, Retry};
 use crate::http::http_client;
 use crate::{environment, remotes};
 
+const SERVER_HINT: &str = "set GITHUB_API_URL to the address of a GitHub Enterprise server's API, \
+    or GITLAB_URL or GITEA_URL to the address of a server of that kind";
+
 /// A client for the pull requests of one repository.
 pub(super) struct ForgeClient {
-    pub kind: &'static ForgeKind,
     pub forge: Box<dyn Forge>,
 }
 
@@ -22,6 +24,7 @@ impl ForgeClient {
         repository: &Repository,
         target: &PullRequestTarget,
         access: RemoteAccess,
+        servers: &[ServerConfig],
     ) -> Result<Self, DeliveryError> {
         let url = remotes::resolve_name(&target.remote, Some(repository))?;
         let remote = remote_url(repository, &url)?;
@@ -30,19 +33,16 @@ impl ForgeClient {
             Some(url) => url,
             None => remotes::resolve_name(pushed_to, Some(repository))?,
         };
-        let kind = ropewalk_forges::for_remote(&remote.configured).map_err(|error| {
-            let hint = "choose a remote on a supported forge, or open the pull request by hand";
-            DeliveryError::permanent(Error::refused(&error, hint).with_source(error))
-        })?;
         let options = ConnectOptions {
             remote,
             push_remote: remote_url(repository, &push_url)?,
             http: http_client()?,
-            variable: environment::variable,
+            servers,
+            variable: &environment::variable,
             is_for_user: access == RemoteAccess::AsUser,
         };
-        match kind.connect(options) {
-            Ok(forge) => Ok(Self { kind, forge }),
+        match ropewalk_forges::connect(&options) {
+            Ok(forge) => Ok(Self { forge }),
             // Another daemon may have a token, so the run goes back into the queue.
             Err(error @ ForgeError::MissingToken { .. }) => {
                 let hint = "give the daemon a token that may write pull requests";
@@ -54,7 +54,10 @@ impl ForgeClient {
                     ForgeError::ForkOnOtherServer { .. } => {
                         "name the one remote to use with `--remote`"
                     }
-                    _ => kind.server_hint,
+                    ForgeError::UnsupportedHost { .. } | ForgeError::NoRepository { .. } => {
+                        "choose a remote on a supported forge, or open the pull request by hand"
+                    }
+                    _ => SERVER_HINT,
                 };
                 let refusal = Error::refused(&error, hint);
                 Err(DeliveryError::permanent(refusal.with_source(error)))
@@ -66,13 +69,27 @@ impl ForgeClient {
     pub fn failure(&self, error: ForgeError) -> DeliveryError {
         let (hint, retry) = match &error {
             ForgeError::RateLimited { pause, .. } => ("try again then", Retry::After(*pause)),
-            _ => (self.kind.request_hint, Retry::Soon),
+            _ => (self.forge.kind().request_hint(), Retry::Soon),
         };
         DeliveryError {
             error: Error::fault(&error, hint).with_source(error),
             retry,
         }
     }
+}
+
+/// Returns the forges that a tenant's policy names.
+pub(super) fn forge_servers(policy: &TenantPolicy) -> Vec<ServerConfig> {
+    let servers = policy.forges.iter().map(|forge| ServerConfig {
+        kind: match forge.kind {
+            TenantForgeKind::GitHub => ForgeKind::GitHub,
+            TenantForgeKind::GitLab => ForgeKind::GitLab,
+            TenantForgeKind::Gitea | TenantForgeKind::Forgejo => ForgeKind::Gitea,
+        },
+        url: forge.url.clone(),
+        token_env: forge.token_env.clone(),
+    });
+    servers.collect()
 }
 
 fn remote_url(repository: &Repository, url: &str) -> Result<RemoteUrl, Error> {

@@ -73,7 +73,7 @@ impl PullRequestPublisher<'_> {
             self.claim.check()?;
             tries += 1;
             match self.forge.open_pull_request(pull_request).await {
-                Ok(url) => return Ok(PullRequestState::Opened { url }),
+                Ok(opened) => return Ok(PullRequestState::Opened { url: opened.url }),
                 Err(ForgeError::NoAnswer { .. }) if tries < MAX_TRIES => {}
                 Err(
                     error @ (ForgeError::NoAnswer { .. }

@@ -2,7 +2,7 @@
 //! because the store records how far they got.
 
 use ropewalk_actors::Error;
-use ropewalk_forges::{NewPullRequest, PullRequest, PullRequestUpdate};
+use ropewalk_forges::{NewPullRequest, PullRequest, PullRequestUpdate, ServerConfig};
 use ropewalk_git::{RemoteAccess, Repository};
 use ropewalk_store::{PullRequestBranch, PullRequestState, PullRequestTarget, RunClaim, Store};
 use ropewalk_topology::{Run, text};
@@ -23,6 +23,8 @@ pub(super) struct PullRequestDelivery<'a> {
     pub repository: &'a Repository,
     pub run: &'a Run,
     pub access: RemoteAccess,
+    /// The forges that the tenant's policy names.
+    pub servers: &'a [ServerConfig],
     /// Whether the user has just named the target branch, so that an open pull request gets it.
     pub is_target_named: bool,
 }
@@ -44,8 +46,11 @@ impl PullRequestDelivery<'_> {
             target.remote = proposed.target.remote.clone();
             target.fork = proposed.target.fork.clone();
         }
-        let connect =
-            || block_in_place(|| ForgeClient::connect(self.repository, &target, self.access));
+        let connect = || {
+            block_in_place(|| {
+                ForgeClient::connect(self.repository, &target, self.access, self.servers)
+            })
+        };
 
         // Once a pull request may exist, the branch belongs to its reviewers. They may have moved
         // the branch, or merged and deleted it, so the same result is not pushed again.
@@ -66,7 +71,7 @@ impl PullRequestDelivery<'_> {
             let found = self.publisher(client).find(&proposed.name).await;
             let found = found.map_err(|error| client.failure(error))?;
             match found {
-                Some(existing) if existing.is_open => {
+                Some(existing) if existing.is_open() => {
                     return self
                         .update(client, &existing, proposed, target, &result)
                         .await;
@@ -106,7 +111,10 @@ impl PullRequestDelivery<'_> {
         let mut branch = PullRequestBranch { target, ..proposed };
         self.pusher().push(&mut branch, result).await?;
         self.claim.check()?;
-        let updated = client.forge.update_pull_request(existing, &update).await;
+        let updated = client
+            .forge
+            .update_pull_request(existing.number, &update)
+            .await;
         updated.map_err(|error| client.failure(error).after_push())?;
         self.record_opened(existing.url.clone()).await
     }
@@ -145,7 +153,7 @@ impl PullRequestDelivery<'_> {
                 format!("it is uncertain whether {branch} has a pull request ({cause})"),
                 format!(
                     "look on {}, and try again once it answers",
-                    client.kind.name
+                    client.forge.kind().name()
                 ),
             )));
         }

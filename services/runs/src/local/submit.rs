@@ -325,7 +325,7 @@ pub(super) fn pull_request_target(
         }
     };
     remotes::validate_url(&remote)?;
-    ropewalk_forges::for_remote(&remote).map_err(|error| {
+    ropewalk_forges::validate_remote(&remote).map_err(|error| {
         Error::refused(&error, "submit without --pull-request").with_source(error)
     })?;
     if !repository.ref_contains(&target_ref, base)? {

@@ -1,6 +1,7 @@
 //! The operator's policy: the queue's limits, and what each tenant's plans may ask for.
 
 mod deserialize;
+mod forge;
 mod tenant;
 mod violation;
 mod webhook;
@@ -11,6 +12,7 @@ use std::time::Duration;
 use ropewalk_topology::{Limits, Plan, SettingsError, SettingsFile, Tenant, Usd};
 use serde::Deserialize;
 
+pub use self::forge::{TenantForge, TenantForgeKind};
 pub use self::tenant::TenantPolicy;
 pub use self::violation::PolicyViolation;
 use self::violation::require_at_most;

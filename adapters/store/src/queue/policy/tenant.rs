@@ -10,6 +10,7 @@ use ropewalk_topology::{
 use serde::Deserialize;
 
 use super::deserialize;
+use super::forge::TenantForge;
 use super::violation::{PolicyViolation, require_at_most, require_listed};
 use crate::queue::job::QueuedJob;
 
@@ -26,6 +27,8 @@ pub struct TenantPolicy {
     pub daily_usd: Option<Usd>,
     /// The allowed repositories, as URLs or as paths of checkouts on the daemons' machines.
     pub repositories: Vec<String>,
+    /// The forges whose kind and token are not left to the daemon's usual variables.
+    pub forges: Vec<TenantForge>,
     /// These paths are added to the `forbid` of every plan.
     #[serde(deserialize_with = "deserialize::patterns")]
     forbid: PathSet,
@@ -80,6 +83,7 @@ impl Default for TenantPolicy {
             max_queued: 1000,
             daily_usd: None,
             repositories: Vec::new(),
+            forges: Vec::new(),
             forbid: PathSet::default(),
             pull_requests: false,
             usd: limits.usd,

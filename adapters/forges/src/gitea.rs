@@ -1,0 +1,330 @@
+//! Implements [`Forge`] with the API that Gitea and Forgejo share.
+
+use async_trait::async_trait;
+use reqwest::Url;
+use serde::Deserialize;
+
+use crate::error::ForgeError;
+use crate::forge::Forge;
+use crate::git_credentials::GitCredentials;
+use crate::github_compatible::{CommentJson, PullRequestJson, RepositoryApi};
+use crate::http::Api;
+use crate::json::{LabelJson, Timestamp, UserJson, user};
+use crate::kind::ForgeKind;
+use crate::model::{
+    Comment, CommentTarget, FailedCheck, Issue, LabelledIssue, LineComment, Mergeability,
+    NewPullRequest, PullRequest, PullRequestUpdate, Review, TextSinceLabel, User, is_same_label,
+};
+use crate::repository_path::RepositoryPath;
+
+/// Gitea cannot list the pull requests of one branch. So the search for a closed one reads this
+/// many pages of the most recently updated, which is 200 pull requests by default.
+const CLOSED_PULL_REQUEST_PAGES: usize = 4;
+
+/// A client for one repository on a Gitea or Forgejo server.
+pub(crate) struct Gitea {
+    repository: RepositoryApi,
+}
+
+impl Gitea {
+    /// Makes a client for the server whose web pages are at `url`.
+    pub fn new(
+        http: reqwest::Client,
+        url: &Url,
+        token: String,
+        path: RepositoryPath,
+        head_path: RepositoryPath,
+    ) -> Self {
+        let api = Api::new(http, ForgeKind::Gitea, url, "/api/v1", token);
+        Self {
+            repository: RepositoryApi {
+                api,
+                path,
+                head_path,
+            },
+        }
+    }
+
+    /// Returns the newest of the listed pull requests that is from `branch`.
+    fn newest_from(&self, branch: &str, listed: Vec<PullRequestJson>) -> Option<PullRequest> {
+        let RepositoryApi {
+            path, head_path, ..
+        } = &self.repository;
+        let is_from_branch = |pull: &PullRequestJson| {
+            let (Some(head), Some(base)) = (&pull.head.repo, &pull.base.repo) else {
+                return false;
+            };
+            // Ids are compared where that is possible, because a repository may have been renamed.
+            let is_from_repository = if head_path == path {
+                head.id == base.id
+            } else {
+                head.full_name.eq_ignore_ascii_case(head_path.as_str())
+            };
+            // Unlike `ref`, the label keeps the name of a branch that has been deleted.
+            is_from_repository && pull.head.label.as_deref() == Some(branch)
+        };
+        listed
+            .into_iter()
+            .filter(is_from_branch)
+            .map(pull_request)
+            .max_by_key(|pull| pull.number)
+    }
+
+    /// Returns the jobs that Gitea Actions has run for a commit.
+    async fn jobs(&self, commit: &str) -> Result<Vec<JobJson>, ForgeError> {
+        let api = &self.repository.api;
+        let url = self.repository.url("actions/runs", &[("head_sha", commit)]);
+        let mut jobs = Vec::new();
+        for run in api.list_at::<RunJson>(url, "/workflow_runs").await? {
+            let url = self
+                .repository
+                .url(&format!("actions/runs/{}/jobs", run.id), &[]);
+            jobs.extend(api.list_at::<JobJson>(url, "/jobs").await?);
+        }
+        Ok(jobs)
+    }
+}
+
+#[async_trait]
+impl Forge for Gitea {
+    fn kind(&self) -> ForgeKind {
+        ForgeKind::Gitea
+    }
+
+    fn repository(&self) -> &str {
+        self.repository.path.as_str()
+    }
+
+    fn git_credentials(&self) -> GitCredentials {
+        self.repository
+            .api
+            .git_credentials(self.repository.api.base_url())
+    }
+
+    async fn current_user(&self) -> Result<User, ForgeError> {
+        self.repository.current_user().await
+    }
+
+    async fn has_write_access(&self, user: &User) -> Result<bool, ForgeError> {
+        self.repository.has_write_access(user).await
+    }
+
+    async fn issue(&self, number: u64) -> Result<Issue, ForgeError> {
+        self.repository.issue(number).await
+    }
+
+    async fn create_comment(
+        &self,
+        target: CommentTarget,
+        body: &str,
+    ) -> Result<Comment, ForgeError> {
+        self.repository.create_comment(target, body).await
+    }
+
+    async fn edit_comment(&self, _: CommentTarget, id: u64, body: &str) -> Result<(), ForgeError> {
+        self.repository.edit_comment(id, body).await
+    }
+
+    async fn pull_request(&self, number: u64) -> Result<PullRequest, ForgeError> {
+        self.repository.pull_request(number).await.map(pull_request)
+    }
+
+    async fn update_pull_request(
+        &self,
+        number: u64,
+        update: &PullRequestUpdate<'_>,
+    ) -> Result<(), ForgeError> {
+        self.repository.update_pull_request(number, update).await
+    }
+
+    async fn job_log_tail(&self, job_id: u64) -> Result<Option<String>, ForgeError> {
+        self.repository.job_log_tail(job_id).await
+    }
+
+    async fn open_issues_with_label(&self, label: &str) -> Result<Vec<Issue>, ForgeError> {
+        let query = [("state", "open"), ("type", "issues"), ("labels", label)];
+        let mut issues = self.repository.issues(&query).await?;
+        // Gitea returns every issue if the repository has no label of that name.
+        issues.retain(|issue| issue.has_label(label));
+        Ok(issues)
+    }
+
+    async fn labelled_issue(
+        &self,
+        number: u64,
+        label: &str,
+    ) -> Result<Option<LabelledIssue>, ForgeError> {
+        let url = self
+            .repository
+            .url(&format!("issues/{number}/timeline"), &[]);
+        let events: Vec<EventJson> = self.repository.api.list(url).await?;
+        let of_label = events.iter().filter(|event| {
+            event
+                .label
+                .as_ref()
+                .is_some_and(|its| is_same_label(&its.name, label))
+        });
+        // The body of a label's event is "1" for an addition, and empty for a removal.
+        let Some(event) = of_label
+            .max_by_key(|event| event.id)
+            .filter(|event| event.body == "1")
+        else {
+            return Ok(None);
+        };
+        // The issue is read last, so that its time of change covers the text that is returned.
+        let issue = self.issue(number).await?;
+        if !issue.has_label(label) {
+            return Ok(None);
+        }
+        let labelled_at = event.created_at.0;
+        let text = if events
+            .iter()
+            .any(|later| later.id > event.id && later.kind == "change_title")
+        {
+            TextSinceLabel::Edited
+        } else if issue.updated_at > labelled_at {
+            TextSinceLabel::Unknown
+        } else {
+            TextSinceLabel::Unchanged
+        };
+        Ok(Some(LabelledIssue {
+            issue,
+            event_id: event.id,
+            labelled_by: user(event.user.clone()),
+            labelled_at,
+            text,
+        }))
+    }
+
+    async fn comments(&self, target: CommentTarget) -> Result<Vec<Comment>, ForgeError> {
+        // This list has no pages.
+        let url = self.repository.comments_url(target);
+        let listed: Vec<CommentJson> = self.repository.api.get(url).await?;
+        Ok(listed.into_iter().map(Comment::from).collect())
+    }
+
+    async fn find_pull_request(&self, branch: &str) -> Result<Option<PullRequest>, ForgeError> {
+        let api = &self.repository.api;
+        let open = api
+            .list(self.repository.url("pulls", &[("state", "open")]))
+            .await?;
+        if let Some(found) = self.newest_from(branch, open) {
+            return Ok(Some(found));
+        }
+        let url = self
+            .repository
+            .url("pulls", &[("state", "closed"), ("sort", "recentupdate")]);
+        let closed = api.first_pages(url, CLOSED_PULL_REQUEST_PAGES).await?;
+        Ok(self.newest_from(branch, closed))
+    }
+
+    async fn open_pull_request(&self, new: &NewPullRequest<'_>) -> Result<PullRequest, ForgeError> {
+        let mut fields = self.repository.new_pull_request_fields(new);
+        if new.is_draft {
+            fields["title"] = format!("WIP: {}", new.title).into();
+        }
+        self.repository
+            .open_pull_request(&fields)
+            .await
+            .map(pull_request)
+    }
+
+    async fn reviews_requesting_changes(&self, number: u64) -> Result<Vec<Review>, ForgeError> {
+        let mut reviews = self.repository.reviews_requesting_changes(number).await?;
+        for review in &mut reviews {
+            let path = format!("pulls/{number}/reviews/{}/comments", review.id);
+            let mut listed: Vec<ReviewCommentJson> = self
+                .repository
+                .api
+                .get(self.repository.url(&path, &[]))
+                .await?;
+            // A reply joins the review that it answers, whoever wrote it.
+            listed.retain(|comment| {
+                comment
+                    .user
+                    .as_ref()
+                    .is_some_and(|user| user.id == review.author.id)
+            });
+            listed.sort_by_key(|comment| comment.id);
+            review
+                .comments
+                .extend(listed.into_iter().map(|comment| LineComment {
+                    path: comment.path,
+                    line: (comment.position > 0).then_some(comment.position),
+                    body: comment.body,
+                }));
+        }
+        Ok(reviews)
+    }
+
+    async fn failed_checks(&self, commit: &str) -> Result<Vec<FailedCheck>, ForgeError> {
+        let mut failed = self.repository.failed_statuses(commit).await?;
+        // Gitea Actions reports each job as a status that links to the job's page.
+        let job_page = |check: &FailedCheck| {
+            check
+                .url
+                .clone()
+                .filter(|url| url.contains("/actions/runs/"))
+        };
+        if failed.iter().any(|check| job_page(check).is_some()) {
+            let jobs = match self.jobs(commit).await {
+                // Not every version can list runs, and 1.25 does so only for the repository's
+                // owners. The failures are then reported without their logs.
+                Err(ForgeError::Refused { .. }) => Vec::new(),
+                other => other?,
+            };
+            for check in &mut failed {
+                let job = job_page(check)
+                    .and_then(|page| jobs.iter().find(|job| job.html_url.ends_with(&page)));
+                check.job_id = job.map(|job| job.id);
+            }
+        }
+        Ok(failed)
+    }
+}
+
+fn pull_request(json: PullRequestJson) -> PullRequest {
+    // `mergeable` is also false for a draft, and while Gitea looks for conflicts. A branch that
+    // contains the whole target branch cannot have any.
+    let contains_target = json.merge_base.as_ref() == Some(&json.base.sha);
+    let mergeability = if json.mergeable == Some(true) || contains_target {
+        Mergeability::Mergeable
+    } else if json.draft == Some(true) {
+        Mergeability::Unknown
+    } else {
+        Mergeability::Conflicting
+    };
+    json.into_pull_request(mergeability)
+}
+
+#[derive(Deserialize)]
+struct EventJson {
+    id: u64,
+    #[serde(rename = "type")]
+    kind: String,
+    body: String,
+    user: Option<UserJson>,
+    label: Option<LabelJson>,
+    created_at: Timestamp,
+}
+
+#[derive(Deserialize)]
+struct ReviewCommentJson {
+    id: u64,
+    user: Option<UserJson>,
+    path: String,
+    /// The line in the new version of the file, or zero for a line of the old version.
+    position: u64,
+    body: String,
+}
+
+#[derive(Deserialize)]
+struct RunJson {
+    id: u64,
+}
+
+#[derive(Deserialize)]
+struct JobJson {
+    id: u64,
+    html_url: String,
+}
