@@ -1,6 +1,7 @@
 //! The committed files that show what kind of project each directory contains.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
 use ropewalk_git::{GitError, Repository};
 use ropewalk_topology::{CommitId, PathSet, RepoPath};
@@ -30,29 +31,30 @@ const MANIFESTS: &[&str] = &[
 pub(crate) const DOTNET_SOLUTIONS: [&str; 2] = [".sln", ".slnx"];
 /// A directory that has a file with one of these extensions contains a .NET project.
 pub(crate) const DOTNET_PROJECTS: [&str; 3] = [".csproj", ".fsproj", ".vbproj"];
-/// The manifests of tools that `init` has no commands for. It only tells the user about them.
-const UNSUPPORTED_MANIFESTS: &[&str] = &[
-    "MODULE.bazel",
-    "Package.swift",
-    "Pipfile",
-    "WORKSPACE",
-    "build.sbt",
-    "build.xml",
-    "build.zig",
-    "cabal.project",
-    "composer.json",
-    "configure.ac",
-    "deno.json",
-    "deno.jsonc",
-    "deps.edn",
-    "dune-project",
-    "environment.yml",
-    "meson.build",
-    "mix.exs",
-    "project.clj",
-    "pubspec.yaml",
-    "rebar.config",
-    "stack.yaml",
+/// The manifests of tools that `init` has no commands for. Each has the extensions of its source
+/// files, unless those may belong to a tool that `init` knows.
+const UNSUPPORTED_MANIFESTS: [(&str, Option<&str>); 21] = [
+    ("MODULE.bazel", None),
+    ("Package.swift", Some("swift")),
+    ("Pipfile", None),
+    ("WORKSPACE", None),
+    ("build.sbt", Some("scala")),
+    ("build.xml", None),
+    ("build.zig", Some("zig")),
+    ("cabal.project", Some("hs")),
+    ("composer.json", Some("php")),
+    ("configure.ac", None),
+    ("deno.json", None),
+    ("deno.jsonc", None),
+    ("deps.edn", Some("clj,cljc,cljs")),
+    ("dune-project", Some("ml,mli")),
+    ("environment.yml", None),
+    ("meson.build", None),
+    ("mix.exs", Some("ex,exs,heex")),
+    ("project.clj", Some("clj,cljc,cljs")),
+    ("pubspec.yaml", Some("dart")),
+    ("rebar.config", Some("erl,hrl")),
+    ("stack.yaml", Some("hs")),
 ];
 /// The other files whose content matters.
 const CONFIG_FILES: &[&str] = &[
@@ -81,6 +83,7 @@ const ROOT_FILES: &[&str] = &[
     ".devcontainer/devcontainer.json",
     ".devcontainer/*/devcontainer.json",
     ".github/workflows/*.{yml,yaml}",
+    ".env",
     ".gitlab-ci.yml",
     "{compose,docker-compose}.{yml,yaml}",
     ".pre-commit-config.yaml",
@@ -178,7 +181,8 @@ impl ProjectFiles {
 
     /// Returns the paths of the files whose presence matters.
     pub(crate) fn marker_paths() -> PathSet {
-        let mut patterns = patterns_near_root(&[MARKER_FILES, UNSUPPORTED_MANIFESTS].concat());
+        let unsupported = UNSUPPORTED_MANIFESTS.map(|(name, _)| name);
+        let mut patterns = patterns_near_root(&[MARKER_FILES, &unsupported].concat());
         patterns.push(SOURCE_MARKERS.to_owned());
         path_set(&patterns)
     }
@@ -223,14 +227,17 @@ impl ProjectFiles {
             })
     }
 
-    /// Returns the paths of the manifests whose tools `init` has no commands for.
-    pub(crate) fn unsupported_manifests(&self) -> Vec<&str> {
-        let is_unsupported = |path: &&str| {
-            let (directory, name) = split_path(path);
-            UNSUPPORTED_MANIFESTS.contains(&name) && !is_ignored(directory)
-        };
+    /// Returns the paths of the manifests whose tools `init` has no commands for, each with the
+    /// extensions of its source files.
+    pub(crate) fn unsupported_manifests(&self) -> Vec<(&str, Option<&'static str>)> {
         let paths = self.texts.keys().map(String::as_str);
-        paths.filter(is_unsupported).collect()
+        paths
+            .filter_map(|path| {
+                let (directory, name) = split_path(path);
+                let (_, extensions) = UNSUPPORTED_MANIFESTS.iter().find(|it| it.0 == name)?;
+                (!is_ignored(directory)).then_some((path, *extensions))
+            })
+            .collect()
     }
 }
 
@@ -244,6 +251,11 @@ fn is_ignored(directory: &str) -> bool {
 /// Splits a path into its directory, which is empty at the root, and its last name.
 pub(crate) fn split_path(path: &str) -> (&str, &str) {
     path.rsplit_once('/').unwrap_or(("", path))
+}
+
+/// Whether two directories are the same, or one of them contains the other.
+pub(crate) fn are_nested(first: &str, second: &str) -> bool {
+    Path::new(first).starts_with(second) || Path::new(second).starts_with(first)
 }
 
 pub(crate) fn has_extension(name: &str, extensions: &[&str]) -> bool {

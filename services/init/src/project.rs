@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use ropewalk_topology::{CheckId, RepoPath};
-use serde::Serialize;
+use ropewalk_topology::{CheckId, RepoPath, Service};
+use serde::{Serialize, Serializer};
 
 use crate::files::Directory;
 use crate::machine::Machine;
@@ -49,6 +49,26 @@ pub enum Tool {
     PreCommit,
 }
 
+impl Tool {
+    /// Returns the extensions of the source files that the tool's tests cover, separated by commas.
+    /// Returns `None` for a tool that is used with any language.
+    pub(crate) fn source_extensions(self) -> Option<&'static str> {
+        Some(match self {
+            Self::Cargo => "rs",
+            Self::Npm | Self::Pnpm | Self::Yarn | Self::Bun => {
+                "js,jsx,mjs,cjs,ts,tsx,mts,cts,vue,svelte"
+            }
+            Self::Uv | Self::Pip | Self::Poetry => "py,pyx",
+            Self::Go => "go",
+            Self::Maven | Self::Gradle => "java,kt,scala,groovy",
+            Self::Bundler | Self::Ruby => "rb,erb",
+            Self::Dotnet => "cs,fs,vb,razor,cshtml",
+            Self::Cmake => "c,cc,cpp,cxx,h,hh,hpp",
+            Self::Make | Self::PreCommit => return None,
+        })
+    }
+}
+
 /// The project of one tool in one directory. All of its commands start at the repository's root.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Project {
@@ -83,18 +103,23 @@ pub struct Project {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct SeparateBuild {
     pub install: String,
-    pub build: String,
+    /// `None` if the checks build the project anyway.
+    pub build: Option<String>,
 }
 
 /// A check that has not been tried yet.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct CheckCandidate {
     pub id: CheckId,
+    /// The directory that is checked, which is empty for the repository's root.
+    pub directory: String,
     pub plain: CheckCommand,
     /// The same check with a JUnit report, if the test runner can write one.
     pub with_junit: Option<CheckCommand>,
     /// Whether the check runs tests, as opposed to a linter or a build.
     pub runs_tests: bool,
+    /// Whether the check has commands from a CI file, which expect setup's programs on `PATH`.
+    pub has_ci_commands: bool,
     /// Checks that each run a part of this one. They are tried if this one cannot be used.
     pub parts: Vec<CheckCandidate>,
 }
@@ -108,6 +133,13 @@ pub struct CheckCommand {
     pub junit: Option<RepoPath>,
     /// The command that runs only the tests that the file `$ROPEWALK_TESTS` names, if there is one.
     pub only: Option<String>,
+    /// The services that are started for the command.
+    #[serde(serialize_with = "serialize_names")]
+    pub services: Vec<Service>,
+}
+
+fn serialize_names<S: Serializer>(services: &[Service], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(services.iter().map(|service| &service.name))
 }
 
 impl Project {
@@ -135,12 +167,17 @@ impl Project {
     /// Returns the same project with its build moved from setup into the checks, where possible.
     pub(crate) fn with_separate_build(&self) -> Self {
         let mut project = self.clone();
+        if let Some(fallback) = &mut project.fallback {
+            **fallback = fallback.with_separate_build();
+        }
         let Some(SeparateBuild { install, build }) = &self.separate_build else {
             return project;
         };
         project.setups = vec![install.clone()];
-        for check in &mut project.checks {
-            check.start_with(build);
+        if let Some(build) = build {
+            for check in &mut project.checks {
+                check.start_with(&format!("{build} &&\n"));
+            }
         }
         project
     }
@@ -151,13 +188,16 @@ impl CheckCandidate {
     pub fn new(id: &str, directory: &Directory, command: &str) -> Self {
         Self {
             id: id.into(),
+            directory: directory.path.to_owned(),
             plain: CheckCommand {
                 run: directory.command(command),
                 junit: None,
                 only: None,
+                services: Vec::new(),
             },
             with_junit: None,
             runs_tests: false,
+            has_ci_commands: false,
             parts: Vec::new(),
         }
     }
@@ -177,6 +217,7 @@ impl CheckCandidate {
             run: directory.command(command),
             junit: Some(RepoPath::from_bytes(directory.join(report))),
             only: None,
+            services: Vec::new(),
         });
     }
 
@@ -187,11 +228,20 @@ impl CheckCandidate {
         }
     }
 
-    /// Makes each of the check's commands run `first` before anything else.
-    fn start_with(&mut self, first: &str) {
+    /// Returns the same check with `services` started for each of its commands.
+    pub fn with_services(&self, services: &[Service]) -> Self {
+        let mut check = self.clone();
+        for command in check.with_junit.iter_mut().chain([&mut check.plain]) {
+            command.services = services.to_vec();
+        }
+        check
+    }
+
+    /// Puts `first` in front of each of the check's commands.
+    pub fn start_with(&mut self, first: &str) {
         for command in self.with_junit.iter_mut().chain([&mut self.plain]) {
             for script in command.only.iter_mut().chain([&mut command.run]) {
-                *script = format!("{first} &&\n{script}");
+                script.insert_str(0, first);
             }
         }
         for part in &mut self.parts {

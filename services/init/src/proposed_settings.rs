@@ -2,13 +2,14 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use ropewalk_topology::{Host, text};
+use ropewalk_topology::{Service, text};
 
 use crate::ci::{CiCommand, CiFindings, CiService};
 use crate::machine::{AgentAccess, FoundAgent};
 use crate::probe::{ProbeResults, TriedCheck, setup_command};
 use crate::project::Tool;
 use crate::registries::Registries;
+use crate::untested::UntestedCode;
 
 const HEADER: &str = "\
     Defaults for every Ropewalk run here. `ropewalk init` tried each command that is on.\n\
@@ -42,6 +43,17 @@ const ABOUT_FORMAT: &str = "Runs after each attempt. It changes nothing in your 
 const ABOUT_IMAGE: &str = "Setup, agents and checks run in this image, from devcontainer.json.";
 const ABOUT_CHECK_SLOTS: &str = "How many checks may run at once, however many agents there are.";
 
+const ABOUT_FORBID: &str = "\
+    No check would notice if a change broke these files, so no change to them is accepted.\n\
+    Get those tests to run, or delete this line to accept such changes untested.";
+const ABOUT_UNTESTED: &str = "\
+    No check would notice a broken change, so this one keeps every run from being verified.\n\
+    Get the tests to run, or delete this table to let the other checks alone verify a change.";
+/// A check that exits with 127 could not start, so the run is inconclusive and no agent is blamed.
+const UNTESTED_CHECK: &str = "\
+    [checks.tests-do-not-run]\n\
+    run = \"echo 'ropewalk init could not run the tests. See ropewalk.toml.'; exit 127\"";
+
 const MAX_LISTED_TESTS: usize = 50;
 
 /// Everything that goes into a new `ropewalk.toml`. Formatting it with `Display` gives the file.
@@ -51,6 +63,8 @@ pub struct ProposedSettings {
     pub registries: Registries,
     /// The setup commands and checks, and whether each of them works.
     pub probe_results: ProbeResults,
+    /// The code whose tests do not run.
+    pub untested: UntestedCode,
     /// The agents to define. The first one becomes the default agent.
     pub agents: Vec<FoundAgent>,
     /// What the CI files name. Whatever has not become a check is offered in comments.
@@ -66,6 +80,10 @@ impl Display for ProposedSettings {
             Some(agent) => writeln!(f, "\nagent = {}", toml_string(agent.name))?,
             None => writeln!(f, "\n# agent = \"claude\"")?,
         }
+        if !self.untested.forbid.is_empty() {
+            self.write_untested(f, ABOUT_FORBID)?;
+            writeln!(f, "forbid = {}", toml_list(&self.untested.forbid))?;
+        }
         self.write_format(f)?;
         if self.probe_results.has_working_check() {
             writeln!(f, "\n[limits]")?;
@@ -75,6 +93,10 @@ impl Display for ProposedSettings {
         self.write_worktree(f)?;
         for check in &self.probe_results.checks {
             write_check(f, check)?;
+        }
+        if self.untested.is_everything() {
+            self.write_untested(f, ABOUT_UNTESTED)?;
+            writeln!(f, "{UNTESTED_CHECK}")?;
         }
         if self.probe_results.checks.is_empty() {
             writeln!(f)?;
@@ -91,7 +113,10 @@ impl Display for ProposedSettings {
             write_comment(f, &format!("[checks.ci-{number}]\nrun = {run}"))?;
         }
         for service in &self.ci.services {
-            write_offered_service(f, service)?;
+            match self.probe_results.used_service(&service.name) {
+                Some(installed) => write_installed_service(f, service, installed)?,
+                None => write_offered_service(f, service)?,
+            }
         }
         for agent in &self.agents {
             self.write_agent(f, agent)?;
@@ -111,6 +136,21 @@ impl ProposedSettings {
             let mut checks = self.probe_results.checks.iter();
             !checks.any(|check| check.command.run.contains(&offered.run))
         })
+    }
+
+    /// Returns the services of CI and of the Compose file that were started for no check.
+    pub fn offered_services(&self) -> impl Iterator<Item = &CiService> {
+        let services = self.ci.services.iter();
+        services.filter(|service| self.probe_results.used_service(&service.name).is_none())
+    }
+
+    fn write_untested(&self, f: &mut Formatter<'_>, explanation: &str) -> fmt::Result {
+        let suites = sanitize_line(&text::list(&self.untested.suites, 5));
+        writeln!(f)?;
+        write_comment(
+            f,
+            &format!("The tests of {suites} do not run.\n{explanation}"),
+        )
     }
 
     fn write_format(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -162,10 +202,10 @@ impl ProposedSettings {
 
         if !self.registries.granted.is_empty() {
             write_comment(f, ABOUT_NETWORK)?;
-            writeln!(f, "network = {}", toml_hosts(&self.registries.granted))?;
+            writeln!(f, "network = {}", toml_list(&self.registries.granted))?;
         }
         if !self.registries.suggested.is_empty() {
-            let hosts = toml_hosts(&self.registries.suggested);
+            let hosts = toml_list(&self.registries.suggested);
             let advice =
                 format!("The repository's own files also name {hosts}. Add those that you trust.");
             write_comment(f, &advice)?;
@@ -208,12 +248,23 @@ impl ProposedSettings {
             writeln!(f, "model = {}", toml_string(model))?;
         }
         write_access(f, agent)?;
+        let results = &self.probe_results;
+        let services = self.ci.services.iter();
+        let used = Vec::from_iter(services.filter_map(|it| results.used_service(&it.name)));
+        if agent.preset.is_some() && !used.is_empty() {
+            write_comment(f, "Lets it run the tests itself.")?;
+            writeln!(
+                f,
+                "services = {}",
+                toml_list(used.iter().map(|it| &it.name))
+            )?;
+        }
         if agent.preset.is_some() && self.may_have_lockfile() {
             write_comment(f, "Lets it update the lockfile when it adds a dependency.")?;
             writeln!(
                 f,
                 "sandbox.network = {}",
-                toml_hosts(&self.registries.granted)
+                toml_list(&self.registries.granted)
             )?;
         }
         Ok(())
@@ -234,12 +285,35 @@ fn check_slots(cores: usize) -> usize {
     cores.div_ceil(2).clamp(2, 8).min(cores.max(1))
 }
 
+fn write_installed_service(
+    f: &mut Formatter<'_>,
+    container: &CiService,
+    installed: &Service,
+) -> fmt::Result {
+    let CiService { file, image, .. } = container;
+    let about = format!("{file} starts {image}. This starts the server that is installed.");
+    writeln!(
+        f,
+        "\n# {}\n[services.{}]",
+        sanitize_line(&about),
+        installed.name
+    )?;
+    for (key, command) in [("run", &installed.run), ("ready", &installed.ready)] {
+        if let Some(command) = command {
+            writeln!(f, "{key} = {}", toml_string(command))?;
+        }
+    }
+    installed
+        .port
+        .map_or(Ok(()), |port| writeln!(f, "port = {port}"))
+}
+
 /// A service's image is a grant, so only the user may turn the service on.
 fn write_offered_service(f: &mut Formatter<'_>, service: &CiService) -> fmt::Result {
     let CiService { name, env, .. } = service;
     let file = sanitize_line(&service.file);
     let mut lines = vec![
-        format!("{file} starts this service, which was not tried."),
+        format!("{file} starts this service, which is off."),
         format!("Uncomment it, and add `services = [\"{name}\"]` to each check that needs it."),
         format!("[services.{name}]"),
         format!("image = {}", toml_string(&service.image.to_string())),
@@ -280,6 +354,10 @@ fn write_check(f: &mut Formatter<'_>, check: &TriedCheck) -> fmt::Result {
     let mut table = format!("[checks.{}]\nrun = {}", check.id, toml_string(&command.run));
     if let Some(report) = &command.junit {
         table += &format!("\njunit = {}", toml_string(&report.to_text()));
+    }
+    if !command.services.is_empty() {
+        let names = command.services.iter().map(|service| &service.name);
+        table += &format!("\nservices = {}", toml_list(names));
     }
     writeln!(f)?;
     if let Some(failure) = &check.failure {
@@ -339,8 +417,8 @@ fn toml_string(text: &str) -> toml::Value {
     text.into()
 }
 
-fn toml_hosts(hosts: &[Host]) -> toml::Value {
-    hosts.iter().map(Host::to_string).collect::<Vec<_>>().into()
+fn toml_list(items: impl IntoIterator<Item = impl ToString>) -> toml::Value {
+    Vec::from_iter(items.into_iter().map(|item| item.to_string())).into()
 }
 
 #[cfg(test)]
@@ -363,6 +441,7 @@ mod tests {
         ProbeResults {
             setup: (!fails).then(|| setup.clone()),
             warmup: None,
+            services: Vec::new(),
             steps: vec![TriedSetup {
                 failure: fails.then(failure),
                 ..TriedSetup::new(project, setup)
@@ -412,14 +491,25 @@ mod tests {
             let settings = ProposedSettings {
                 registries: scan.registries.clone(),
                 probe_results: results_quoting(&reason, project, fails),
+                untested: UntestedCode {
+                    suites: vec![reason.clone()],
+                    forbid: vec![format!("{directory}/**/*.*")],
+                },
                 agents: Vec::new(),
                 ci: CiFindings {
-                    commands: vec![CiCommand { file: reason.clone(), run: format!("x{reason}") }],
+                    commands: vec![CiCommand {
+                        file: reason.clone(),
+                        run: format!("x{reason}"),
+                        directory: String::new(),
+                    }],
+                    service_jobs: Vec::new(),
                     services: vec![CiService {
                         file: reason.clone(),
                         name: "db".to_owned(),
                         image: "postgres".parse().unwrap(),
+                        is_named_by_ci: true,
                         port: None,
+                        host_port: None,
                         env: [("NAME".to_owned(), reason.clone())].into(),
                     }],
                 },

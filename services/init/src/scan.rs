@@ -1,12 +1,15 @@
 //! Finds the projects in a repository and their registries, without running anything.
 
-use ropewalk_topology::{ImageReference, text};
+use std::path::Path;
+
+use ropewalk_topology::{ImageReference, Service, text};
 
 use crate::ci::CiFindings;
-use crate::files::{Directory, ProjectFiles, id_prefix};
+use crate::files::{Directory, ProjectFiles, id_prefix, split_path};
 use crate::machine::Machine;
 use crate::project::{CheckCandidate, Project};
 use crate::registries::Registries;
+use crate::untested::Suite;
 use crate::{detect, devcontainer};
 
 const MAX_PROJECTS: usize = 12;
@@ -24,6 +27,10 @@ pub struct ProjectScan {
     pub image: Option<ImageReference>,
     /// Sentences that tell the user what was skipped.
     pub notes: Vec<String>,
+    /// Those of the services in `ci` whose servers are installed.
+    pub(crate) installed_services: Vec<Service>,
+    /// The projects that may have tests, and that get no check.
+    pub(crate) untried_suites: Vec<Suite>,
 }
 
 impl ProjectScan {
@@ -48,8 +55,15 @@ impl ProjectScan {
                 "Folders whose names are not plain were passed over: {names}."
             ));
         }
+        let mut untried_suites = unsupported_suites(&projects, files);
         if projects.len() > MAX_PROJECTS {
-            let rest = text::list(projects.split_off(MAX_PROJECTS), 5);
+            let rest = projects.split_off(MAX_PROJECTS);
+            untried_suites.extend(rest.iter().map(|project| Suite {
+                name: project.to_string(),
+                directory: project.directory.clone(),
+                extensions: project.tool.source_extensions(),
+            }));
+            let rest = text::list(rest, 5);
             notes.push(format!(
                 "Only the first {MAX_PROJECTS} projects were tried, and not {rest}."
             ));
@@ -61,20 +75,42 @@ impl ProjectScan {
         let root = files.directory("");
         projects.extend(detect::pre_commit_hooks(&root, machine, &mut notes));
         let registries = Registries::find(&projects, files, machine, &mut notes);
+        let ci = CiFindings::of(files, &mut notes);
         Self {
             projects,
             registries,
-            ci: CiFindings::of(files, &mut notes),
+            installed_services: ci.installed_services(machine),
+            untried_suites,
+            ci,
             image: devcontainer::find_image(files, &mut notes),
             notes,
         }
     }
 }
 
+/// Returns the projects of tools that `init` has no commands for. A manifest such as `meson.build`
+/// inside a known project is only another way to build that project.
+fn unsupported_suites(projects: &[Project], files: &ProjectFiles) -> Vec<Suite> {
+    let is_in_project = |path: &str| {
+        let mut directories = projects.iter().map(|project| &project.directory);
+        directories.any(|directory| Path::new(path).starts_with(directory))
+    };
+    let manifests = files.unsupported_manifests().into_iter();
+    manifests
+        .filter(|(path, extensions)| extensions.is_some() || !is_in_project(path))
+        .map(|(path, extensions)| Suite {
+            name: path.to_owned(),
+            directory: split_path(path).0.to_owned(),
+            extensions,
+        })
+        .filter(|suite| files.directory(&suite.directory).has_plain_name())
+        .collect()
+}
+
 fn note_what_is_not_covered(projects: &[Project], files: &ProjectFiles, notes: &mut Vec<String>) {
     let unsupported = files.unsupported_manifests();
     if !unsupported.is_empty() {
-        let paths = text::list(unsupported, 5);
+        let paths = text::list(unsupported.iter().map(|(path, _)| path), 5);
         notes.push(format!(
             "`init` knows no commands for {paths}. Add their setup and checks to the file yourself."
         ));

@@ -13,7 +13,9 @@ use std::thread;
 
 use clap::Args;
 use ropewalk_actors::{Error, PROJECT_FILE, PlanLoader, ScratchWorktrees};
-use ropewalk_init::{AgentAccess, FoundAgent, ProjectScan, ProposedSettings, SetupProbe};
+use ropewalk_init::{
+    AgentAccess, FoundAgent, ProjectScan, ProposedSettings, SetupProbe, UntestedCode,
+};
 use ropewalk_render::escape_line;
 use ropewalk_runs::environment::{current_repository, open_store};
 use ropewalk_topology::{LayeredPlan, SettingsFile, SettingsLayer, SettingsOrigin, text};
@@ -83,6 +85,7 @@ pub async fn run(args: InitArgs, format: Format) -> CommandResult {
         return Ok(ExitStatus::Interrupted);
     };
 
+    let untested = UntestedCode::find(&scan, &results);
     let mut notes = scan.notes;
     let is_incomplete = results.has_failure() || results.checks.is_empty();
     if is_incomplete && repository.has_uncommitted_edits().unwrap_or(false) {
@@ -91,6 +94,7 @@ pub async fn run(args: InitArgs, format: Format) -> CommandResult {
     let settings = ProposedSettings {
         registries: scan.registries,
         probe_results: results,
+        untested,
         agents,
         ci: scan.ci,
         cores: thread::available_parallelism().map_or(1, usize::from),
@@ -108,6 +112,8 @@ pub async fn run(args: InitArgs, format: Format) -> CommandResult {
             "projects": scan.projects,
             "setup": settings.probe_results.steps,
             "checks": settings.probe_results.checks,
+            "services": settings.probe_results.services,
+            "untested": settings.untested,
             "formatters": settings.probe_results.formatters,
             "image": settings.probe_results.image,
             "ci": settings.ci,

@@ -42,7 +42,9 @@ fn next_step(settings: &ProposedSettings, isolation: Option<Isolation>) -> Strin
         return format!("Next, once you have an agent: ropewalk init --force{option}");
     };
     let mut conditions = Vec::new();
-    if !settings.probe_results.has_working_check() {
+    if settings.untested.is_everything() {
+        conditions.push("the tests run".to_owned());
+    } else if !settings.probe_results.has_working_check() {
         conditions.push("the file has a check".to_owned());
     }
     if agent.access == AgentAccess::Missing {
@@ -66,6 +68,10 @@ fn findings(settings: &ProposedSettings) -> String {
     for step in &settings.probe_results.steps {
         let name = format!("setup of {}", step.project);
         lines += &command_result(&name, &step.run, step.failure.as_ref());
+    }
+    for tried in &settings.probe_results.services {
+        let name = format!("service {}", tried.service.name);
+        lines += &command_result(&name, "the installed server", tried.failure.as_ref());
     }
     for check in &settings.probe_results.checks {
         let command = &check.command.run;
@@ -118,7 +124,11 @@ fn command_result(name: &str, detail: &str, failure: Option<&CommandFailure>) ->
     let name = escape_line(name);
     match failure {
         None => {
-            let detail = escape_line(detail.replace('\n', " "));
+            // A long command ends with its main step, and the file has the whole of it.
+            let detail = match detail.rsplit_once('\n') {
+                Some((_, last_line)) => escape_line(format!("... {last_line}")),
+                None => escape_line(detail),
+            };
             format!("  {}  {name}: {detail}\n", style("works").green())
         }
         Some(failure) => {
@@ -148,14 +158,25 @@ fn advice(settings: &ProposedSettings) -> Vec<String> {
                 .to_owned(),
         );
     }
-    if !settings.probe_results.has_working_check() {
+    let suites = text::list(&settings.untested.suites, 5);
+    if settings.untested.is_everything() {
+        advice.push(format!(
+            "The tests of {suites} do not run, so no run can be verified. Get them to run, or \
+             delete the check `tests-do-not-run` from the file to do without them."
+        ));
+    } else if !settings.untested.forbid.is_empty() {
+        let paths = settings.untested.forbid.join(" or ");
+        advice.push(format!(
+            "The tests of {suites} do not run, so no change to {paths} is accepted. Get them to \
+             run, or delete `forbid` from the file to do without them."
+        ));
+    } else if !settings.probe_results.has_working_check() {
         advice.push(
             "No check is on, and a run needs one to be verified. Add one to the file.".to_owned(),
         );
     } else if settings.probe_results.working_test_checks() == 0 {
         advice.push(
-            "No check that is on runs tests, so a change that breaks them would still be verified."
-                .to_owned(),
+            "No tests were found, so a change is verified by the other checks alone.".to_owned(),
         );
     }
     let commands = settings.offered_commands().count();
@@ -165,8 +186,9 @@ fn advice(settings: &ProposedSettings) -> Vec<String> {
             "The file offers {commands} from your CI, commented out."
         ));
     }
-    if !settings.ci.services.is_empty() {
-        let names = text::list(settings.ci.services.iter().map(|service| &service.name), 10);
+    let services = settings.offered_services().filter(|it| it.is_named_by_ci);
+    let names = text::list(services.map(|service| &service.name), 10);
+    if !names.is_empty() {
         advice.push(format!(
             "Your CI starts services for its tests: {names}. The file offers them, commented out."
         ));

@@ -1,15 +1,9 @@
 //! `init` with real build tools and test runners, on projects that download nothing.
 
-use super::{OFFLINE, PLAN, active_settings, generated_config, with_programs};
+use super::{
+    OFFLINE, active_settings, assert_tells_good_from_bad, generated_config, with_programs,
+};
 use crate::harness::{Project, can_run};
-
-/// Asserts that the generated file verifies a value of 2 and fails a value of 3.
-#[track_caller]
-fn assert_tells_good_from_bad(project: &Project) {
-    project.run(PLAN).exits(0);
-    let bad = PLAN.replace("echo 2", "echo 3");
-    project.run(&bad).exits(1).prints("check_failed");
-}
 
 /// Returns the numbers of tests that ran each time the last run executed a check's `only`.
 fn tests_run_by_only(project: &Project) -> Vec<String> {
@@ -19,7 +13,7 @@ fn tests_run_by_only(project: &Project) -> Vec<String> {
 }
 
 #[test]
-fn pytest_can_run_only_a_test_whose_name_looks_like_shell() {
+fn pytest_goes_on_after_a_failure_and_can_run_only_a_test_whose_name_looks_like_shell() {
     if !can_run("/usr/bin/python3 -c 'import pytest, ensurepip'") {
         return;
     }
@@ -32,6 +26,8 @@ def test_small(text):
     let project = Project::new(&[
         (".gitignore", ".venv\n__pycache__\n"),
         ("requirements.txt", ""),
+        ("pytest.ini", "[pytest]\naddopts = -x"),
+        ("tests/test_broken.py", "def test_broken(): assert False"),
         ("tests/test_value.py", tests),
         ("value", "1"),
     ]);
@@ -122,6 +118,88 @@ fn a_ruby_project_whose_bundle_cannot_be_installed_is_checked_with_the_machines_
         .exits(0)
         .prints("off    setup of bundler");
     assert_tells_good_from_bad(&project);
+}
+
+#[test]
+fn a_ruby_suite_with_a_failing_test_stays_on_with_each_test_runner() {
+    if !can_run("rake --version && rspec --version && ruby -rminitest -rtest-unit -e 'exit! 0'") {
+        return;
+    }
+    let rakefile = "require 'rake/testtask' # 'rspec'\nRake::TestTask.new";
+    let class = |library: &str, parent: &str| {
+        format!(
+            "require '{library}'
+            class Value < {parent}
+              def test_small; assert File.read('value').to_i < 3; end
+              def test_broken; raise 'broken'; end
+            end"
+        )
+    };
+    let spec = "RSpec.describe('value') do
+          it('is <small>') { expect(File.read('value').to_i).to be < 3 }
+          it('test_broken') { raise 'broken' }
+        end";
+    for (path, tests) in [
+        (
+            "test/test_a.rb",
+            &*class("minitest/autorun", "Minitest::Test"),
+        ),
+        (
+            "test/test_a.rb",
+            &*class("test/unit", "Test::Unit::TestCase"),
+        ),
+        ("spec/a_spec.rb", spec),
+    ] {
+        let project = Project::new(&[("Rakefile", rakefile), (path, tests), ("value", "1")]);
+        project
+            .ropewalk(&["init"])
+            .exits(0)
+            .prints("1 test passed")
+            .prints("test_broken");
+        assert_tells_good_from_bad(&project);
+    }
+}
+
+#[test]
+fn maven_is_set_up_once_however_the_sources_change() {
+    let repository = "/usr/share/maven-repo";
+    let plugins = format!("{repository}/org/apache/maven/plugins");
+    if !can_run(&format!(
+        "mvn --version && ls {plugins}/maven-surefire-plugin"
+    )) {
+        return;
+    }
+    // Debian's packages stand in for Maven Central.
+    let central = format!("<id>central</id><url>file://{repository}</url>");
+    let pom = format!(
+        "<project><modelVersion>4.0.0</modelVersion>
+        <groupId>shop</groupId><artifactId>shop</artifactId><version>1</version>
+        <properties><maven.compiler.source>8</maven.compiler.source>
+        <maven.compiler.target>8</maven.compiler.target></properties>
+        <repositories><repository>{central}</repository></repositories>
+        <pluginRepositories><pluginRepository>{central}</pluginRepository></pluginRepositories>
+        <dependencies><dependency><groupId>junit</groupId><artifactId>junit</artifactId>
+        <version>4.x</version></dependency></dependencies></project>"
+    );
+    let test = "public class ValueTest { @org.junit.Test public void small() {
+        org.junit.Assert.assertTrue(Value.value < 3); } }";
+    let source = "src/main/java/Value.java";
+    let project = Project::new(&[
+        (".gitignore", "target\n"),
+        ("pom.xml", &pom),
+        (source, "class Value { static int value = 1; }"),
+        ("src/test/java/ValueTest.java", test),
+    ]);
+    project.ropewalk(&["init"]).exits(0).prints("1 test passed");
+    project.write(".git/info/exclude", "ropewalk.toml");
+    let plan = format!(
+        "goal = 'Break it'\nlimits.attempts = 1\n[[packages]]\nid = 'value'\nwrites = ['src']\n\
+         command = 'sed -i s/1/3/ {source}'"
+    );
+    project.commit(&[("src/main/java/Other.java", "class Other {}")]);
+    let run = project.run(&plan).exits(1).prints("check_failed");
+    assert!(!run.to_string().contains("setup"), "{run}");
+    assert_eq!(project.sh("find ../state -name inputs | wc -l"), "1");
 }
 
 #[test]

@@ -53,12 +53,12 @@ fn the_test_command_of_ci_becomes_the_check_of_a_project_that_init_does_not_know
 }
 
 #[test]
-fn a_service_of_ci_is_only_offered_and_is_valid_once_it_is_uncommented() {
+fn an_image_of_ci_is_only_offered_and_is_valid_once_it_is_uncommented() {
     let workflow = "
 jobs:
   test:
     services:
-      db: { image: 'localhost:1/postgres:16', env: { POSTGRES_DB: shop } }
+      db: { image: 'localhost:1/mysql:8', env: { MYSQL_DATABASE: shop } }
     steps:
       - run: sh run-tests.sh
 ";
@@ -69,12 +69,13 @@ jobs:
         .prints("Your CI starts services for its tests: db");
     let all = generated_config(&project);
     assert!(!active_settings(&project).contains("services"), "{all}");
+    assert!(all.contains("\n[checks.tests-do-not-run]"), "{all}");
     assert!(all.contains("# run = \"sh run-tests.sh\""), "{all}");
 
     let offer = all.split_once("# [services.db]").unwrap().1;
     let offer = offer.split("\n\n").next().unwrap().replace("# ", "");
     assert!(
-        offer.contains("port = 5432\nenv.POSTGRES_DB = \"shop\""),
+        offer.contains("port = 3306\nenv.MYSQL_DATABASE = \"shop\""),
         "{all}"
     );
     project.write("ropewalk.toml", format!("[services.db]{offer}\n"));
@@ -106,8 +107,8 @@ fn a_setup_that_works_is_not_repeated_for_each_one_that_fails() {
         ("a/Cargo.toml", ""),
         ("b/Cargo.toml", ""),
         ("c/Cargo.toml", ""),
-        ("d/go.mod", ""),
-        ("e/Shop.sln", ""),
+        ("d/Shop.sln", ""),
+        ("e/go.mod", ""),
     ];
     let project = Project::new(&files);
     let log = project.sibling_path("setups");
@@ -125,8 +126,8 @@ fn a_setup_that_works_is_not_repeated_for_each_one_that_fails() {
         found["setup"][2]["failure"]["output"],
         "no registry for b\n"
     );
-    // Each runs once during the search, and once in the command that is written.
-    assert_eq!(fs::read_to_string(log).unwrap(), "npm\ngo\nnpm\ngo\n");
+    // Only the step that came before the failures runs again, in the command that is written.
+    assert_eq!(fs::read_to_string(log).unwrap(), "npm\ngo\nnpm\n");
 }
 
 #[test]

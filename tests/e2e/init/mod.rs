@@ -3,6 +3,8 @@
 
 mod ecosystems;
 mod findings;
+mod services;
+mod untested;
 
 use std::fs;
 
@@ -45,6 +47,14 @@ fn with_only_programs(programs: &[(&str, &str)]) -> Project {
     project.sh("ln -s $(command -v git) $(command -v sh) ../bin");
     let path = project.sibling_path("bin").display().to_string();
     project.with_env("PATH", &path)
+}
+
+/// Asserts that the generated file verifies a value of 2 and fails a value of 3.
+#[track_caller]
+fn assert_tells_good_from_bad(project: &Project) {
+    project.run(PLAN).exits(0);
+    let bad = PLAN.replace("echo 2", "echo 3");
+    project.run(&bad).exits(1).prints("check_failed");
 }
 
 fn generated_config(project: &Project) -> String {
@@ -222,7 +232,7 @@ fn commands_are_tried_on_the_commit_and_not_on_the_checkout() {
         .ropewalk(&["init"])
         .exits(0)
         .prints("uncommitted edits")
-        .prints("No check is on");
+        .prints("no run can be verified");
     project.commit(&[]);
     project.ropewalk(&["init", "--force"]).exits(0);
     assert!(active_settings(&project).contains("run = \"make test\""));

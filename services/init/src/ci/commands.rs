@@ -6,7 +6,7 @@ use ropewalk_topology::shell::{self, Command};
 use ropewalk_topology::text;
 use serde_json::Value;
 
-use super::literal_variables;
+use super::{CiService, literal_variables, replace_expressions};
 use crate::files::ProjectFiles;
 
 /// A longer step is a script that is better left in the CI file.
@@ -43,6 +43,11 @@ const SHELL_UTILITIES: [&str; 14] = [
     "test",
 ];
 
+/// A step prepares a database if its name or its script contains one of these.
+const MIGRATION_WORDS: [&str; 8] = [
+    "alembic", "createdb", "database", "db:", "migrat", "psql", "schema", "seed",
+];
+
 /// A script in a CI job, with the settings that it runs under.
 pub(super) struct Step<'a> {
     pub name: &'a str,
@@ -55,7 +60,62 @@ pub(super) struct Step<'a> {
 
 impl Step<'_> {
     /// Returns the step without the lines that install or publish, or `None` if it runs no tests.
-    pub fn test_command(&self, files: &ProjectFiles) -> Option<String> {
+    pub fn test_command(&self, services: &[CiService], files: &ProjectFiles) -> Option<String> {
+        let script = self.offline_script();
+        let commands = shell::commands(&script);
+        let mut programs = commands.iter().filter(|command| !is_utility(command));
+        let runs_tests = if script.lines().count() == 1 && is_named_as_tests(self.name) {
+            programs.next().is_some()
+        } else {
+            !self.is_named_as_migration()
+                && programs.any(|command| command.words.iter().any(|word| has_test_word(word)))
+        };
+        self.command(services, files).filter(|_| runs_tests)
+    }
+
+    /// Like [`Self::test_command`], for a step that creates or migrates a database.
+    pub fn migration_command(
+        &self,
+        services: &[CiService],
+        files: &ProjectFiles,
+    ) -> Option<String> {
+        let script = self.offline_script();
+        let is_migration = self.is_named_as_migration() || has_migration_word(&script);
+        self.command(services, files).filter(|_| is_migration)
+    }
+
+    /// Returns the lines that set the step's variables.
+    pub fn exports(&self, services: &[CiService]) -> Option<String> {
+        let variables: BTreeMap<String, String> = self
+            .variables
+            .into_iter()
+            .flat_map(literal_variables)
+            .collect();
+        let mut lines = String::new();
+        for (name, value) in variables {
+            let value = with_loopback_host(&name, value, services);
+            lines += &format!("export {name}={}\n", shlex::try_quote(&value).ok()?);
+        }
+        Some(lines)
+    }
+
+    /// Returns the working directory as a path from the repository's root.
+    pub fn path(&self) -> &str {
+        let path = self.directory.trim_start_matches("./");
+        let path = path.trim_end_matches('/');
+        if path == "." { "" } else { path }
+    }
+
+    /// Whether the name is like "Migrate the test database", and unlike "Run database tests".
+    fn is_named_as_migration(&self) -> bool {
+        let name = self.name.to_lowercase();
+        let says_what_it_tests =
+            name.starts_with("test") || name.ends_with("test") || name.contains("tests");
+        has_migration_word(&name) && !says_what_it_tests
+    }
+
+    /// Returns the script without the lines that install or publish.
+    fn offline_script(&self) -> String {
         let script = without_expressions(&self.script).replace("\\\n", " ");
         let lines: Vec<&str> = script
             .lines()
@@ -63,45 +123,45 @@ impl Step<'_> {
             .filter(|line| !line.is_empty() && !line.starts_with('#'))
             .filter(|line| !shell::commands(line).iter().any(is_left_out))
             .collect();
-        let script = lines.join("\n");
-        let commands = shell::commands(&script);
-        let mut programs = commands.iter().filter(|command| !is_utility(command));
-        let runs_tests = if lines.len() == 1 && is_named_as_tests(self.name) {
-            programs.next().is_some()
-        } else {
-            programs.any(|command| command.words.iter().any(|word| has_test_word(word)))
-        };
+        lines.join("\n")
+    }
 
-        let path = self
-            .directory
-            .trim_start_matches("./")
-            .trim_end_matches('/');
-        let directory = files.directory(if path == "." { "" } else { path });
-        if !runs_tests || !directory.has_plain_name() {
+    fn command(&self, services: &[CiService], files: &ProjectFiles) -> Option<String> {
+        let script = self.offline_script();
+        let directory = files.directory(self.path());
+        if script.is_empty() || !directory.has_plain_name() {
             return None;
         }
-        let variables: BTreeMap<String, String> = self
-            .variables
-            .into_iter()
-            .flat_map(literal_variables)
-            .collect();
-        let mut command = String::new();
-        for (name, value) in variables {
-            command += &format!("export {name}={}\n", shlex::try_quote(&value).ok()?);
-        }
-        command += &directory.command(&script);
+        let command = self.exports(services)? + &directory.command(&script);
         // The user has to be able to read the whole command in the settings file.
         let is_hidden = |c: char| c != '\n' && (c.is_control() || text::is_invisible(c));
         (command.len() <= MAX_COMMAND_BYTES && !command.contains(is_hidden)).then_some(command)
     }
 }
 
+/// A job that runs in a container reaches each service by its name, but here they share loopback.
+fn with_loopback_host(variable: &str, mut value: String, services: &[CiService]) -> String {
+    for CiService { name, .. } in services {
+        if variable.contains("HOST") && value == *name {
+            return "127.0.0.1".to_owned();
+        }
+        if let Ok(mut url) = url::Url::parse(&value)
+            && url.host_str() == Some(name)
+            && url.set_host(Some("127.0.0.1")).is_ok()
+        {
+            value = url.into();
+        }
+    }
+    value
+}
+
+fn has_migration_word(text: &str) -> bool {
+    MIGRATION_WORDS.iter().any(|word| text.contains(word))
+}
+
 /// Removes GitHub's `${{ ... }}` expressions, which mostly add options for one job of a matrix.
 fn without_expressions(script: &str) -> String {
-    let mut pieces = script.split("${{");
-    let start = pieces.next().unwrap_or_default();
-    let rest = pieces.map(|piece| piece.split_once("}}").unwrap_or_default().1);
-    [start].into_iter().chain(rest).collect()
+    replace_expressions(script, "${{", "}}", |_| Some(String::new()))
 }
 
 fn is_left_out(command: &Command) -> bool {

@@ -1,16 +1,21 @@
 //! Finds the test commands and the services that GitHub workflows and GitLab's CI file name.
 
 mod commands;
+mod installed_servers;
 mod services;
 #[cfg(test)]
 mod tests;
 
+use std::path::Path;
+
+use ropewalk_topology::Service;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
 use self::commands::Step;
 pub use self::services::CiService;
 use crate::files::ProjectFiles;
+use crate::machine::Machine;
 
 /// No more than this many commands are kept, and no more than this many services.
 const MAX_FINDINGS: usize = 4;
@@ -20,8 +25,22 @@ const MAX_FINDINGS: usize = 4;
 pub struct CiFindings {
     /// The commands that run tests, in the order of the files.
     pub commands: Vec<CiCommand>,
-    /// The servers that the jobs with those commands start.
+    /// The servers that the jobs with those commands start, or else those of the Compose file.
     pub services: Vec<CiService>,
+    /// The jobs that run tests with services.
+    #[serde(skip)]
+    pub(crate) service_jobs: Vec<ServiceJob>,
+}
+
+/// How a CI job that starts services gets ready for its tests.
+#[derive(Debug, Clone)]
+pub(crate) struct ServiceJob {
+    /// The directory in which the tests run.
+    pub directory: String,
+    /// The lines that create or migrate the database.
+    pub migrations: String,
+    /// The lines that set the tests' variables.
+    pub exports: String,
 }
 
 /// A step of a CI job that runs tests.
@@ -31,6 +50,9 @@ pub struct CiCommand {
     pub file: String,
     /// The step as a shell command that starts at the repository's root.
     pub run: String,
+    /// The directory in which the step runs.
+    #[serde(skip)]
+    pub directory: String,
 }
 
 impl CiFindings {
@@ -46,7 +68,34 @@ impl CiFindings {
                 None => notes.push(format!("{path} could not be read as YAML.")),
             }
         }
+        if findings.services.is_empty() {
+            findings.services = CiService::in_compose_file(files);
+            findings.services.truncate(MAX_FINDINGS);
+        }
         findings
+    }
+
+    /// Returns the services whose servers are installed, with at most one for each port.
+    pub(crate) fn installed_services(&self, machine: &dyn Machine) -> Vec<Service> {
+        let mut installed: Vec<Service> = Vec::new();
+        for service in self
+            .services
+            .iter()
+            .filter_map(|it| it.as_installed(machine))
+        {
+            if installed.iter().all(|known| known.port != service.port) {
+                installed.push(service);
+            }
+        }
+        installed
+    }
+
+    /// Returns the job with services that runs tests in `directory`, or else in one above it.
+    pub(crate) fn job_for(&self, directory: &str) -> Option<&ServiceJob> {
+        Path::new(directory).ancestors().find_map(|directory| {
+            let mut jobs = self.service_jobs.iter();
+            jobs.find(|job| Path::new(&job.directory) == directory)
+        })
     }
 
     fn add_github(&mut self, path: &str, workflow: &Value, files: &ProjectFiles) {
@@ -107,19 +156,41 @@ impl CiFindings {
         mut services: Vec<CiService>,
         files: &ProjectFiles,
     ) {
-        let commands = Vec::from_iter(steps.iter().filter_map(|step| step.test_command(files)));
-        if commands.is_empty() {
-            return;
+        for step in steps {
+            services.extend(CiService::started_with_compose(path, &step.script, files));
         }
-        for run in commands {
+        let mut migrations = String::new();
+        let mut runs_tests = false;
+        for step in steps {
+            let Some(run) = step.test_command(&services, files) else {
+                if let Some(command) = step.migration_command(&services, files) {
+                    // A comment at the end of the command would swallow the parenthesis.
+                    let end = if command.contains('#') { "\n" } else { "" };
+                    migrations += &format!("({command}{end})\n");
+                }
+                continue;
+            };
+            runs_tests = true;
+            let directory = step.path().to_owned();
+            if !services.is_empty() {
+                self.service_jobs.push(ServiceJob {
+                    directory: directory.clone(),
+                    migrations: migrations.clone(),
+                    exports: step.exports(&services).unwrap_or_default(),
+                });
+            }
             let is_new = self.commands.iter().all(|known| known.run != run);
             if is_new && self.commands.len() < MAX_FINDINGS {
                 let file = path.to_owned();
-                self.commands.push(CiCommand { file, run });
+                self.commands.push(CiCommand {
+                    file,
+                    run,
+                    directory,
+                });
             }
         }
-        for step in steps {
-            services.extend(CiService::started_with_compose(path, &step.script, files));
+        if !runs_tests {
+            return;
         }
         for service in services {
             let is_new = self.services.iter().all(|known| known.name != service.name);
@@ -155,7 +226,7 @@ fn items(value: &Value) -> impl Iterator<Item = &Value> {
 fn literal_variables(mapping: &Value) -> impl Iterator<Item = (String, String)> {
     entries(mapping).filter_map(|(name, value)| {
         let value = match value {
-            Value::String(text) => text.clone(),
+            Value::String(text) => with_service_ports(text),
             Value::Bool(_) | Value::Number(_) => value.to_string(),
             _ => return None,
         };
@@ -164,6 +235,34 @@ fn literal_variables(mapping: &Value) -> impl Iterator<Item = (String, String)> 
         let is_literal = !value.contains(|c: char| c == '$' || c.is_control());
         (is_identifier && is_literal).then(|| (name.to_owned(), value))
     })
+}
+
+/// Replaces `${{ job.services.db.ports[5432] }}` with the port. GitHub picks a free port for the
+/// container, but here each check has its own ports.
+fn with_service_ports(value: &str) -> String {
+    replace_expressions(value, "${{", "}}", |expression| {
+        let service = expression.trim().strip_prefix("job.services.")?;
+        let port = service.split_once(".ports[")?.1.strip_suffix(']')?;
+        Some(port.trim_matches('\'').to_owned())
+    })
+}
+
+/// Replaces each expression between `open` and `close` for which `value_of` has a value.
+fn replace_expressions(
+    text: &str,
+    open: &str,
+    close: &str,
+    value_of: impl Fn(&str) -> Option<String>,
+) -> String {
+    let mut pieces = text.split(open);
+    let mut result = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        let replaced = piece
+            .split_once(close)
+            .and_then(|(expression, rest)| Some(value_of(expression)? + rest));
+        result += &replaced.unwrap_or_else(|| format!("{open}{piece}"));
+    }
+    result
 }
 
 /// Whether a job's runner or a step's condition selects Windows or macOS.

@@ -6,7 +6,7 @@ use ropewalk_topology::{ImageReference, shell};
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{entries, items, literal_variables, parse_yaml};
+use super::{entries, items, literal_variables, parse_yaml, replace_expressions};
 use crate::files::{ProjectFiles, id_prefix};
 
 const COMPOSE_FILES: [&str; 4] = [
@@ -32,14 +32,20 @@ const USUAL_PORTS: [(&str, u16); 9] = [
 /// A server that a CI job starts for its tests.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct CiService {
-    /// The path of the CI file.
+    /// The path of the CI file, or of the Compose file if no CI job starts the service.
     pub file: String,
+    /// Whether a CI job starts the service for its tests. Otherwise they may well not need it.
+    #[serde(skip)]
+    pub is_named_by_ci: bool,
     /// The name of the service's table in `ropewalk.toml`.
     pub name: String,
     /// The image that the server runs in.
     pub image: ImageReference,
     /// The port that the server listens on, if it is known.
     pub port: Option<u16>,
+    /// The port that the tests connect to, if the definition maps one.
+    #[serde(skip)]
+    pub host_port: Option<u16>,
     /// The server's environment variables, without those that refer to a secret.
     pub env: BTreeMap<String, String>,
 }
@@ -53,16 +59,12 @@ impl CiService {
         definition: &Value,
         inherited: &Value,
     ) -> Option<Self> {
-        let image: ImageReference = [definition, &definition["image"], &definition["name"]]
+        let image = [definition, &definition["image"], &definition["name"]]
             .into_iter()
-            .find_map(Value::as_str)?
-            .parse()
-            .ok()?;
-        let program = image.name().rsplit('/').next()?.split(':').next()?;
-        let usual_port = USUAL_PORTS
-            .into_iter()
-            .find(|(known, _)| program.starts_with(known))
-            .map(|(_, port)| port);
+            .find_map(Value::as_str)?;
+        let image: ImageReference = without_variable_tag(image).parse().ok()?;
+        let program = program_of(&image);
+        let ports = items(&definition["ports"]).find_map(host_and_container_port);
         let name = id_prefix(if name.is_empty() { program } else { name });
         let mut env: BTreeMap<String, String> = [inherited, &definition["env"]]
             .into_iter()
@@ -72,9 +74,9 @@ impl CiService {
         Some(Self {
             file: file.to_owned(),
             name: name.strip_suffix('-')?.to_owned(),
-            port: items(&definition["ports"])
-                .find_map(container_port)
-                .or(usual_port),
+            is_named_by_ci: true,
+            port: ports.map(|(_, port)| port).or(usual_port(program)),
+            host_port: ports.map(|(port, _)| port),
             env,
             image,
         })
@@ -94,9 +96,7 @@ impl CiService {
         }) else {
             return Vec::new();
         };
-        let root = files.directory("");
-        let compose = COMPOSE_FILES.iter().find_map(|name| root.text(name));
-        let compose = compose.and_then(parse_yaml).unwrap_or_default();
+        let (_, compose) = read_compose_file(files).unwrap_or_default();
         let starts_all = !entries(&compose["services"]).any(|(name, _)| command.has_word(name));
         entries(&compose["services"])
             .filter(|(name, _)| starts_all || command.has_word(name))
@@ -104,13 +104,73 @@ impl CiService {
             .filter_map(|(name, definition)| Self::read(file, name, definition, &Value::Null))
             .collect()
     }
+
+    /// Returns the well-known servers of the repository's Compose file.
+    pub(super) fn in_compose_file(files: &ProjectFiles) -> Vec<Self> {
+        let (file, compose) = read_compose_file(files).unwrap_or_default();
+        entries(&compose["services"])
+            .filter_map(|(name, definition)| Self::read(file, name, definition, &Value::Null))
+            .filter(|service| usual_port(service.program()).is_some())
+            .map(|service| Self {
+                is_named_by_ci: false,
+                ..service
+            })
+            .collect()
+    }
+
+    /// Returns the last part of the image's name, such as `postgres`.
+    pub(super) fn program(&self) -> &str {
+        program_of(&self.image)
+    }
 }
 
-/// Reads the last port of `5432`, `5433:5432` or `127.0.0.1:5433:5432/tcp`.
-fn container_port(mapping: &Value) -> Option<u16> {
+/// Removes a tag that only the CI system knows, as in `postgres:${{ matrix.version }}`.
+fn without_variable_tag(image: &str) -> &str {
+    let before_variable = image.split_once('$').map(|(before, _)| before);
+    let name_and_tag = before_variable.and_then(|before| before.rsplit_once(':'));
+    name_and_tag.map_or(image, |(name, _)| name)
+}
+
+fn program_of(image: &ImageReference) -> &str {
+    let name = image.name().rsplit('/').next().unwrap_or_default();
+    name.split(':').next().unwrap_or_default()
+}
+
+fn usual_port(program: &str) -> Option<u16> {
+    let mut known = USUAL_PORTS.into_iter();
+    known.find_map(|(name, port)| program.starts_with(name).then_some(port))
+}
+
+/// Returns the name and the content of the Compose file.
+fn read_compose_file(files: &ProjectFiles) -> Option<(&'static str, Value)> {
+    let root = files.directory("");
+    let name = COMPOSE_FILES.into_iter().find(|name| root.has(name))?;
+    let text = interpolate(root.text(name)?, root.text(".env").unwrap_or_default());
+    Some((name, parse_yaml(&text)?))
+}
+
+/// Replaces `${NAME}` and `${NAME:-default}` as Compose does. Only the names of a user, a database
+/// and a port are taken from the committed `.env` file, so that no password is copied out of it.
+fn interpolate(text: &str, dotenv: &str) -> String {
+    let value_of = |expression: &str| {
+        let end = expression.find([':', '-', '?']).unwrap_or(expression.len());
+        let (name, rest) = expression.split_at(end);
+        let may_be_copied = ["_USER", "_DB", "_NAME", "_PORT"].map(|end| name.ends_with(end));
+        let mut lines = dotenv.lines().filter(|_| may_be_copied.contains(&true));
+        let assigned = lines.find_map(|line| line.strip_prefix(name)?.strip_prefix('='));
+        let value = assigned.or(rest.trim_start_matches(':').strip_prefix('-'))?;
+        Some(value.trim().trim_matches(['"', '\'']).to_owned())
+    };
+    replace_expressions(text, "${", "}", value_of)
+}
+
+/// Reads the ports of `5432`, `5433:5432` or `127.0.0.1:5433:5432/tcp`.
+fn host_and_container_port(mapping: &Value) -> Option<(u16, u16)> {
     let text = mapping.as_str().map_or(mapping.to_string(), str::to_owned);
-    let port = text.trim_end_matches("/tcp").rsplit(':').next()?;
-    port.parse().ok().filter(|port| *port != 0)
+    let parts = text.trim_end_matches("/tcp").rsplit(':');
+    let mut ports = parts.map(|port| port.parse().ok().filter(|port| *port != 0));
+    let container = ports.next()??;
+    Some((ports.next().flatten().unwrap_or(container), container))
 }
 
 /// Returns a Compose service's `environment` as a mapping. It may be a list of `NAME=value`.

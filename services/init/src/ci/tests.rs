@@ -70,6 +70,25 @@ fn a_workflow_gives_its_own_services_and_those_that_it_starts_with_compose() {
 }
 
 #[test]
+fn a_service_may_have_its_version_from_a_matrix_and_its_port_from_the_runner() {
+    let workflow = r#"
+jobs:
+  test:
+    services:
+      db: { image: "postgres:${{ matrix.version }}-alpine", ports: [5432/tcp] }
+    steps:
+      - run: make test
+        env: { URL: "postgres://localhost:${{ job.services.db.ports['5432'] }}/shop" }
+"#;
+    let ci = scan(&[(".github/workflows/ci.yml", workflow)], &[]).ci;
+    assert_eq!(ci.services[0].program(), "postgres");
+    assert_eq!(
+        ci.commands[0].run,
+        "export URL=postgres://localhost:5432/shop\nmake test"
+    );
+}
+
+#[test]
 fn a_gitlab_job_gives_its_script_and_the_services_that_it_inherits() {
     let config = "
 .base: &base { services: ['mysql:8'] }
@@ -84,6 +103,33 @@ pages: { script: mkdocs build, services: [redis] }
         (&*ci.services[0].name, ci.services[0].port),
         ("mysql", Some(3306))
     );
+}
+
+#[test]
+fn a_compose_file_gets_names_but_no_password_from_the_dotenv_file() {
+    let compose = "
+services:
+  db:
+    image: postgres
+    environment: ['POSTGRES_DB=${APP_DB?unset}', 'POSTGRES_PASSWORD=${PASSWORD}']
+  proxy: { image: traefik }
+";
+    let start_command = |database: &str| {
+        let dotenv = format!("APP_DB={database}\nPASSWORD=hunter2");
+        let found = scan(
+            &[("compose.yml", compose), (".env", &dotenv)],
+            &[("initdb", "")],
+        );
+        assert_eq!(found.ci.services.len(), 1);
+        assert!(!format!("{found:?}").contains("hunter2"));
+        found.installed_services.into_iter().next()?.run
+    };
+    assert!(
+        start_command("'shop'")
+            .unwrap()
+            .contains("CREATE DATABASE \"shop\"")
+    );
+    assert_eq!(start_command("a;b"), None);
 }
 
 #[test]

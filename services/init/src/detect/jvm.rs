@@ -2,7 +2,7 @@
 
 use crate::files::Directory;
 use crate::machine::Machine;
-use crate::project::{CheckCandidate, Project, Tool};
+use crate::project::{CheckCandidate, Project, SeparateBuild, Tool};
 
 const GRADLE_SETTINGS: [&str; 2] = ["settings.gradle", "settings.gradle.kts"];
 const GRADLE_BUILDS: [&str; 2] = ["build.gradle", "build.gradle.kts"];
@@ -12,6 +12,17 @@ const GRADLE_BUILDS: [&str; 2] = ["build.gradle", "build.gradle.kts"];
 const MAVEN_DOWNLOAD: &str = "\
     test '-Dtest=*#ropewalkRunsNoTest' -DfailIfNoTests=false \
     -Dsurefire.failIfNoSpecifiedTests=false -Dmaven.test.failure.ignore=true";
+
+/// Changes to a copy of the build that has only its POM files, and one empty class and one empty
+/// test in each module. Building that copy downloads the same files, and reads no source file.
+const ENTER_EMPTY_MAVEN_BUILD: &str = r#"copy=$(mktemp -d) &&
+find . \( -name src -o -name .git \) -prune -o -type f \
+  \( -name pom.xml -o -name mvnw -o -path './.mvn/*' \) -exec cp --parents -t "$copy" {} + &&
+cd "$copy" && find . -name pom.xml | while read -r pom; do
+  src=${pom%pom.xml}src && mkdir -p "$src/main/java" "$src/test/java"
+  echo 'class Empty {}' > "$src/main/java/Empty.java"
+  echo 'public class EmptyTest {}' > "$src/test/java/EmptyTest.java"
+done"#;
 
 /// Gradle has no command that downloads a build's dependencies, so this script adds a task for it.
 /// It leaves out other projects of the build, whose files would have to be compiled first.
@@ -70,8 +81,13 @@ fn maven(directory: &Directory, program: &str) -> Project {
         setup += &format!(" && ({online} spotless:check || true)");
         formatters.push(directory.subshell_command(&format!("{offline} spotless:apply")));
     }
+    let install = directory.command(&format!("{ENTER_EMPTY_MAVEN_BUILD} &&\n{setup}"));
     Project {
         setups: vec![directory.subshell_command(&setup)],
+        separate_build: Some(SeparateBuild {
+            install: format!("({install})"),
+            build: None,
+        }),
         checks: vec![test],
         formatters,
         ..Project::new(Tool::Maven, directory)

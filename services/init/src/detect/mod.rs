@@ -20,7 +20,7 @@ use crate::project::Project;
 
 /// The file in a project's directory that a test runner writes its report to. Checks run in
 /// throwaway worktrees, so the file never ends up in the user's checkout.
-const JUNIT_REPORT: &str = "ropewalk-junit.xml";
+pub(crate) const JUNIT_REPORT: &str = "ropewalk-junit.xml";
 /// Like [`JUNIT_REPORT`], for Go and Jest, whose own reports are JSON.
 const JSON_REPORT: &str = "ropewalk-tests.json";
 

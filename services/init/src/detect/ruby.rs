@@ -8,6 +8,9 @@ use crate::project::{CheckCandidate, Project, Tool};
 /// The machine's own gem directory is read-only in the sandbox.
 const SET_GEM_PATH: &str = "bundle config set --global path vendor/bundle";
 
+/// A script that makes the test runners write reports. `RUBYOPT` loads it into every Ruby process.
+const REPORT_SCRIPT: &str = include_str!("ruby_report.rb");
+
 /// If the bundle cannot be installed, the tests are tried with the gems that the machine has.
 pub(super) fn detect(directory: &Directory, machine: &dyn Machine) -> Option<Project> {
     if directory.ancestor_has_any(&["Gemfile"]) && !directory.has("Gemfile.lock") {
@@ -64,6 +67,8 @@ fn test_check(directory: &Directory, launcher: &str) -> Option<CheckCandidate> {
                 "{command} --format progress --format RspecJunitFormatter --out {JUNIT_REPORT}"
             );
             test.offer_junit(directory, &with_junit, JUNIT_REPORT);
+        } else {
+            offer_report_script(&mut test, directory, &command);
         }
         return Some(test);
     }
@@ -77,7 +82,17 @@ fn test_check(directory: &Directory, launcher: &str) -> Option<CheckCandidate> {
     } else {
         return None;
     };
-    Some(CheckCandidate::tests("test", directory, &command))
+    let mut test = CheckCandidate::tests("test", directory, &command);
+    offer_report_script(&mut test, directory, &command);
+    Some(test)
+}
+
+fn offer_report_script(test: &mut CheckCandidate, directory: &Directory, command: &str) {
+    let with_report = format!(
+        "echo '{REPORT_SCRIPT}' > \"$TMPDIR/report.rb\" &&\n\
+         ROPEWALK_REPORTS=$PWD RUBYOPT=\"-r$TMPDIR/report.rb\" {command}"
+    );
+    test.offer_junit(directory, &with_report, "ropewalk-junit-*.xml");
 }
 
 /// Whether the `Gemfile`, the `Rakefile` or a gemspec quotes a name that starts with `gem`.

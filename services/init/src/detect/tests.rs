@@ -306,3 +306,13 @@ fn a_test_script_that_watches_for_edits_is_replaced_by_its_runner() {
     let checks = only_project(&[("package.json", manifest)], &[]).checks;
     assert_eq!(plain_commands(&checks), ["CI=true npm exec --no -- jest"]);
 }
+
+#[test]
+fn pytest_is_told_to_look_for_tests_py_only_if_there_is_no_other_test_file() {
+    let command = |other_file| {
+        let project = only_project(&[("setup.py", ""), ("tests.py", ""), (other_file, "")], &[]);
+        project.checks[0].plain.run.clone()
+    };
+    assert!(command("shop.py").ends_with("pytest -o python_files=tests.py"));
+    assert!(command("test_shop.py").ends_with("pytest"));
+}

@@ -88,7 +88,11 @@ impl CheckProbe<'_> {
             }
         };
         let execution = &finished.execution;
-        if let TestSummary::Counted { passed, .. } = execution.tests {
+        if let TestSummary::Counted {
+            passed, skipped, ..
+        } = execution.tests
+        {
+            tried.skips_tests = skipped > 0;
             tried.tests_passed = Some(passed);
         }
         if let Some(results) = &execution.results {
@@ -155,6 +159,7 @@ fn as_check(command: &CheckCommand) -> Result<Check, Error> {
         run: command.run.clone(),
         junit: junit.transpose().map_err(Error::bug)?,
         only: command.only.clone(),
+        services: command.services.clone(),
         ..Check::default()
     })
 }

@@ -4,7 +4,7 @@ use ropewalk_actors::{Abort, CheckExecution, CheckExecutor, ScratchError, Scratc
 use ropewalk_topology::{
     Check, CheckId, CheckOutcome, Digest, Evidence, Grants, Limits, RepoPath, WorktreeSpec,
 };
-use ropewalk_worktrees::{Worktree, Worktrees};
+use ropewalk_worktrees::{Worktree, WorktreeError, Worktrees};
 
 use super::results::CommandFailure;
 
@@ -25,7 +25,7 @@ pub(super) struct FinishedCommand {
 
 /// Why a command has no result.
 pub(super) enum NotRun {
-    /// Its setup or its image does not work, which is a finding like any other.
+    /// Its setup, its image or a service does not work, which is a finding like any other.
     Unusable(CommandFailure),
     /// The probe was stopped, or an error occurred.
     Aborted(Abort),
@@ -41,19 +41,31 @@ impl CommandRunner<'_> {
     ) -> Result<FinishedCommand, NotRun> {
         (self.worktrees.on_step)(label);
         let run_check = async |worktrees: &Worktrees, worktree: &Worktree| {
+            let ScratchWorktrees { base, stop, .. } = self.worktrees;
+            let start = worktrees.start_services(worktree, &base.commit, &check.services, stop);
+            let services = match Box::pin(start).await {
+                Ok(Ok(services)) => services,
+                Ok(Err(failure)) => {
+                    let reason = format!("did not run, because {failure}");
+                    return Ok(Err(CommandFailure::new(reason, &failure.output)));
+                }
+                Err(WorktreeError::Stopped) => return Err(Abort::Stopped),
+                Err(error) => return Err(error.into()),
+            };
             let executor = CheckExecutor {
                 grants: &Grants::default(),
                 timeout: Limits::default().timeout(),
                 secrets: worktrees.secrets(),
-                stop: self.worktrees.stop,
+                stop,
                 store_artifact: &|results| Digest::of(results),
             };
-            let execution = match tests {
+            let mut execution = match tests {
                 Some(tests) => executor.run_only(check, tests, worktree).await?,
                 None => executor.run(check, worktree).await?,
             };
+            services.end(&mut execution.output);
             let id = CheckId::from("init");
-            let tree = &self.worktrees.base.tree;
+            let tree = &base.tree;
             let input_hash =
                 Evidence::hash_inputs(tree, worktrees.environment_digest(), &id, check);
             let evidence = Evidence::new(
@@ -64,14 +76,14 @@ impl CommandRunner<'_> {
                 execution.tests.clone(),
                 Digest::of(&execution.output),
             );
-            Ok(FinishedCommand {
+            Ok(Ok(FinishedCommand {
                 execution,
                 evidence,
                 changed_files: worktree.changed_tracked_files().await?,
-            })
+            }))
         };
         match self.worktrees.with_worktree(self.spec, run_check).await {
-            Ok(finished) => Ok(finished),
+            Ok(finished) => finished.map_err(NotRun::Unusable),
             Err(ScratchError::Setup(failure)) => {
                 let reason = format!("needs a setup that {}", failure.cause);
                 Err(NotRun::Unusable(CommandFailure::new(

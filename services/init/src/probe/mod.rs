@@ -1,7 +1,9 @@
 //! Tries the projects' commands, in the same kind of worktree that a run uses.
 
 mod checks;
+mod ci_commands;
 mod command_runner;
+mod environment;
 mod formatters;
 mod image;
 mod results;
@@ -13,18 +15,19 @@ use ropewalk_actors::{Abort, Error, ScratchWorktrees};
 use ropewalk_git::GitError;
 use ropewalk_topology::{ImageReference, WorktreeSpec};
 
-use self::checks::CheckProbe;
+use self::ci_commands::try_ci_commands;
 use self::command_runner::CommandRunner;
+use self::environment::{TestEnvironment, try_services};
 use self::formatters::try_formatter;
 use self::image::ImageMachine;
 pub use self::results::{
-    CommandFailure, ProbeResults, TriedCheck, TriedFormatter, TriedImage, TriedSetup,
+    CommandFailure, ProbeResults, TriedCheck, TriedFormatter, TriedImage, TriedService, TriedSetup,
 };
 pub(crate) use self::setup::setup_command;
 use self::setup::{FoundSetup, SetupSearch};
 use crate::files::ProjectFiles;
 use crate::machine::Machine;
-use crate::project::{CheckCandidate, Project};
+use crate::project::Project;
 use crate::scan::ProjectScan;
 
 /// Finds out which of a repository's commands work, by running them on one commit.
@@ -35,6 +38,7 @@ pub struct SetupProbe<'a> {
 /// A setup, and the results of each project's checks with it.
 struct TriedProjects {
     setup: FoundSetup,
+    services: Vec<TriedService>,
     /// One list for each project, in the order of the scan.
     checks: Vec<Vec<TriedCheck>>,
 }
@@ -117,18 +121,24 @@ impl<'a> SetupProbe<'a> {
         scan: &ProjectScan,
         image: Option<&ImageReference>,
     ) -> Result<ProbeResults, Abort> {
-        let TriedProjects { setup, checks } = self.choose_setup(scan, image).await?;
+        let TriedProjects {
+            setup,
+            services,
+            checks,
+        } = self.choose_setup(scan, image).await?;
         let runner = self.runner(&setup.spec);
         let mut results = ProbeResults {
             setup: setup.spec.setup.clone(),
             warmup: setup.spec.warmup.clone(),
-            steps: setup.steps,
+            steps: setup.steps.clone(),
+            services,
             checks: checks.concat(),
             ..ProbeResults::default()
         };
-        try_ci_commands(&runner, scan, &mut results).await?;
+        let environment = TestEnvironment::new(&runner, &scan.ci, &results.services, setup.ready());
+        try_ci_commands(&environment, scan, &mut results).await?;
         make_ids_unique(&mut results.checks);
-        for (project, _) in setup.projects.iter().filter(|(_, is_set_up)| *is_set_up) {
+        for project in setup.ready() {
             for command in &project.formatters {
                 let tried = try_formatter(&runner, command).await?;
                 results.formatters.push(tried);
@@ -144,13 +154,19 @@ impl<'a> SetupProbe<'a> {
         image: Option<&ImageReference>,
     ) -> Result<TriedProjects, Abort> {
         let projects = Vec::from_iter(scan.projects.iter().map(Project::with_separate_build));
-        let separate = self.try_projects(scan, image, &projects, None).await?;
+        let mut search = SetupSearch::new(&self.worktrees, &scan.registries, image, &projects);
+        let separate = self.try_projects(scan, search.run().await?, None).await?;
         let separate_failures = FailureCounts::of(&separate);
         if separate_failures == FailureCounts::default() {
             return Ok(separate);
         }
+        for (index, project) in scan.projects.iter().enumerate() {
+            if *project != projects[index] {
+                search.replace(index, project);
+            }
+        }
         let combined = self
-            .try_projects(scan, image, &scan.projects, Some(&separate))
+            .try_projects(scan, search.run().await?, Some(&separate))
             .await?;
         if FailureCounts::of(&combined) < separate_failures {
             Ok(combined)
@@ -163,15 +179,16 @@ impl<'a> SetupProbe<'a> {
     async fn try_projects(
         &self,
         scan: &ProjectScan,
-        image: Option<&ImageReference>,
-        projects: &[Project],
+        setup: FoundSetup,
         earlier: Option<&TriedProjects>,
     ) -> Result<TriedProjects, Abort> {
-        let search = SetupSearch::new(&self.worktrees, &scan.registries, image, projects);
-        let setup = search.run().await?;
         let runner = self.runner(&setup.spec);
-        let ready = setup.projects.iter().filter(|(_, is_set_up)| *is_set_up);
-        let total: usize = ready.map(|(project, _)| project.checks.len()).sum();
+        let services = match earlier {
+            Some(earlier) => earlier.services.clone(),
+            None => try_services(&runner, &scan.installed_services).await?,
+        };
+        let environment = TestEnvironment::new(&runner, &scan.ci, &services, setup.ready());
+        let total: usize = setup.ready().map(|project| project.checks.len()).sum();
         let mut started = 0;
 
         let mut checks = Vec::new();
@@ -188,15 +205,22 @@ impl<'a> SetupProbe<'a> {
                 if *is_set_up {
                     started += 1;
                     let position = format!(" ({started} of {total})");
-                    tried.extend(try_check_or_parts(&runner, candidate, &position).await?);
+                    tried.extend(environment.try_check_or_parts(candidate, &position).await?);
                 } else {
                     let failure = CommandFailure::new("needs a setup that is off", b"");
                     tried.push(TriedCheck::new(candidate, &candidate.plain, Some(failure)));
                 }
             }
+            for check in &mut tried {
+                check.extensions = project.tool.source_extensions();
+            }
             checks.push(tried);
         }
-        Ok(TriedProjects { setup, checks })
+        Ok(TriedProjects {
+            setup,
+            services,
+            checks,
+        })
     }
 
     fn runner<'b>(&'b self, spec: &'b WorktreeSpec) -> CommandRunner<'b> {
@@ -205,52 +229,6 @@ impl<'a> SetupProbe<'a> {
             spec,
         }
     }
-}
-
-/// Tries the check. If it cannot be used, tries each of its parts as a check of its own. The
-/// progress messages have `remark` after each check's name.
-async fn try_check_or_parts(
-    runner: &CommandRunner<'_>,
-    candidate: &CheckCandidate,
-    remark: &str,
-) -> Result<Vec<TriedCheck>, Abort> {
-    let mut tried: Vec<TriedCheck> = Vec::new();
-    for candidate in [candidate].into_iter().chain(&candidate.parts) {
-        let probe = CheckProbe {
-            runner,
-            candidate,
-            label: format!("check {}{remark}", candidate.id),
-        };
-        tried.push(probe.run().await?);
-        if tried[0].failure.is_none() {
-            break;
-        }
-    }
-    Ok(tried)
-}
-
-/// If no test suite works, tries the commands of the CI files until one of them does. They are not
-/// tried without their setup or their services, for which they might wait for minutes.
-async fn try_ci_commands(
-    runner: &CommandRunner<'_>,
-    scan: &ProjectScan,
-    results: &mut ProbeResults,
-) -> Result<(), Abort> {
-    let no_files = ProjectFiles::default();
-    let has_no_setup = results.setup.is_none() && !results.steps.is_empty();
-    if has_no_setup || !scan.ci.services.is_empty() {
-        return Ok(());
-    }
-    for command in &scan.ci.commands {
-        if results.working_test_checks() > 0 {
-            break;
-        }
-        let candidate = CheckCandidate::tests("ci", &no_files.directory(""), &command.run);
-        let origin = format!(" from {}", command.file);
-        let tried = try_check_or_parts(runner, &candidate, &origin).await?;
-        results.checks.extend(tried);
-    }
-    Ok(())
 }
 
 fn make_ids_unique(checks: &mut [TriedCheck]) {

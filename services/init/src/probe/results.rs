@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use ropewalk_topology::{CheckId, ImageReference};
+use ropewalk_topology::{CheckId, ImageReference, Service};
 use serde::Serialize;
 
 use crate::project::{CheckCandidate, CheckCommand, Project};
@@ -20,12 +20,24 @@ pub struct ProbeResults {
     pub warmup: Option<String>,
     /// The setup step of each project that needs one.
     pub steps: Vec<TriedSetup>,
+    /// The installed servers that stand in for the containers of CI.
+    pub services: Vec<TriedService>,
     /// The checks of all projects.
     pub checks: Vec<TriedCheck>,
     /// The formatters of the projects whose setup works.
     pub formatters: Vec<TriedFormatter>,
     /// The image that `devcontainer.json` names. Unless it has failed, everything else ran in it.
     pub image: Option<TriedImage>,
+}
+
+/// A service, and whether it starts.
+#[derive(Debug, Clone, Serialize)]
+pub struct TriedService {
+    /// The service's definition.
+    #[serde(flatten)]
+    pub service: Service,
+    /// Why the service does not start, or `None` if it does.
+    pub failure: Option<CommandFailure>,
 }
 
 /// A formatter, and whether it can be used.
@@ -81,6 +93,18 @@ pub struct TriedCheck {
     /// Whether the check runs tests, as opposed to a linter or a build.
     #[serde(skip)]
     pub runs_tests: bool,
+    /// The directory that is checked.
+    #[serde(skip)]
+    pub(crate) directory: String,
+    /// The extensions of the source files that the check covers, if they are known.
+    #[serde(skip)]
+    pub(crate) extensions: Option<&'static str>,
+    /// Whether the report has a test that was skipped.
+    #[serde(skip)]
+    pub(crate) skips_tests: bool,
+    /// Whether the check is off, and its parts are checks of their own, of which some work.
+    #[serde(skip)]
+    pub(crate) has_working_part: bool,
 }
 
 /// Why a command failed.
@@ -102,6 +126,13 @@ impl ProbeResults {
     /// Whether any check can be used.
     pub fn has_working_check(&self) -> bool {
         self.checks.iter().any(|check| check.failure.is_none())
+    }
+
+    /// Returns the service with this name, if it was started for a check.
+    pub fn used_service(&self, name: &str) -> Option<&Service> {
+        let checks = self.checks.iter();
+        let mut services = checks.flat_map(|check| &check.command.services);
+        services.find(|service| service.name == name)
     }
 
     /// Returns the number of checks that run tests and can be used.
@@ -141,7 +172,17 @@ impl TriedCheck {
             junit_failure: None,
             only_failure: None,
             runs_tests: candidate.runs_tests,
+            directory: candidate.directory.clone(),
+            extensions: None,
+            skips_tests: false,
+            has_working_part: false,
         }
+    }
+
+    /// Whether the check can be used, and no more of its tests fail than pass. If most of them
+    /// fail, the cause is the environment, and the rest say little about a change.
+    pub(crate) fn passes_most_tests(&self) -> bool {
+        self.failure.is_none() && self.failing_tests.len() <= self.tests_passed.unwrap_or(0)
     }
 
     /// Tells failing tests from flaky ones, given the tests that failed in a second try.

@@ -17,9 +17,9 @@ const MAX_COMPLETE_OUTPUT_BYTES: usize = 256 << 10;
 
 /// Tries the projects' setup steps, and repeats a step that works as seldom as it can.
 ///
-/// All steps are first tried as one command, which is usually the end of it. If a step fails, the
-/// search goes on with only the steps that have not worked yet. The command that is written must
-/// have been tried as it is, so the working steps then run together once more.
+/// All steps are tried as one command, which is usually the end of it. The result is cached for the
+/// whole command, so after a failure the remaining steps have to run as a new one. The steps that
+/// have already worked come last in it, so they are reached only once all the others work.
 pub(super) struct SetupSearch<'a> {
     worktrees: &'a ScratchWorktrees<'a>,
     registries: &'a Registries,
@@ -73,19 +73,19 @@ impl<'a> SetupSearch<'a> {
         }
     }
 
-    pub async fn run(mut self) -> Result<FoundSetup, Abort> {
+    /// Gives a project other commands. What is known about the other projects is kept.
+    pub fn replace(&mut self, index: usize, project: &Project) {
+        self.choices[index] = Choice::new(project);
+    }
+
+    pub async fn run(&mut self) -> Result<FoundSetup, Abort> {
         loop {
-            let all = self.indices(|_| true);
-            let mut group = self.indices(|choice| !choice.has_worked);
-            if group.is_empty() {
-                group = all.clone();
-            }
+            let mut group = Vec::from_iter(0..self.choices.len());
+            group.retain(|index| self.choices[*index].step().is_some());
+            group.sort_by_key(|index| self.choices[*index].has_worked);
             let Some(failed) = self.try_group(&group).await? else {
-                if group == all {
-                    return Ok(self.finish());
-                }
                 self.mark_as_working(&group);
-                continue;
+                return Ok(self.finish(&group));
             };
             let (position, failure) = match failed.position {
                 Some(position) => (position, failed.failure),
@@ -96,28 +96,21 @@ impl<'a> SetupSearch<'a> {
         }
     }
 
-    /// Returns the indices of the wanted choices that still have a command to run.
-    fn indices(&self, is_wanted: impl Fn(&Choice) -> bool) -> Vec<usize> {
-        let choices = self.choices.iter().enumerate();
-        choices
-            .filter(|(_, choice)| choice.step().is_some() && is_wanted(choice))
-            .map(|(index, _)| index)
-            .collect()
-    }
-
     fn mark_as_working(&mut self, group: &[usize]) {
         for index in group {
             self.choices[*index].has_worked = true;
         }
     }
 
-    /// Tries each step of a failed group alone. If all but the last one work, it is the last.
+    /// Tries each step of a failed group alone, apart from those that have worked before. If all
+    /// but the last one work, it is the last.
     async fn find_failing_step(
         &mut self,
         group: &[usize],
         group_failure: CommandFailure,
     ) -> Result<(usize, CommandFailure), Abort> {
-        let last = group.len() - 1;
+        let is_new = |index: &usize| !self.choices[*index].has_worked;
+        let last = group.iter().rposition(is_new).unwrap_or(group.len() - 1);
         for (position, index) in group[..last].iter().enumerate() {
             if let Some(failed) = self.try_group(&[*index]).await? {
                 return Ok((position, failed.failure));
@@ -170,7 +163,8 @@ impl<'a> SetupSearch<'a> {
             .iter()
             .filter_map(|choice| choice.remaining.front()?.0.warmup.as_deref())
             .collect();
-        let has_warmup = !warmups.is_empty() && group == self.indices(|_| true);
+        let steps = self.choices.iter().filter_map(Choice::step);
+        let has_warmup = !warmups.is_empty() && group.len() == steps.count();
         WorktreeSpec {
             setup: setup_command(self.registries, &self.steps(group)),
             warmup: has_warmup.then(|| warmups.join(" &&\n")),
@@ -179,15 +173,15 @@ impl<'a> SetupSearch<'a> {
         }
     }
 
-    fn finish(self) -> FoundSetup {
+    fn finish(&self, group: &[usize]) -> FoundSetup {
         let mut found = FoundSetup {
-            spec: self.spec(&self.indices(|_| true)),
+            spec: self.spec(group),
             steps: Vec::new(),
             projects: Vec::new(),
         };
-        for choice in self.choices {
+        for choice in &self.choices {
             let working = choice.remaining.front().map(|(project, _)| project.clone());
-            match (choice.step(), choice.first_failure) {
+            match (choice.step(), choice.first_failure.clone()) {
                 (Some(step), _) => found.steps.push(step),
                 (None, Some(failed)) => {
                     if working.is_none() {
@@ -202,6 +196,14 @@ impl<'a> SetupSearch<'a> {
                 .extend(working.map(|project| (project, true)));
         }
         found
+    }
+}
+
+impl FoundSetup {
+    /// Returns the projects whose setup works.
+    pub fn ready(&self) -> impl Iterator<Item = &Project> {
+        let ready = self.projects.iter().filter(|(_, is_set_up)| *is_set_up);
+        ready.map(|(project, _)| project)
     }
 }
 

@@ -78,9 +78,10 @@ impl Runner {
                 command.trim_end_matches(" --")
             ),
             Self::Bun => format!("{command} --reporter=junit --reporter-outfile={JUNIT_REPORT}"),
-            // Mocha has one reporter at a time, so the failures are printed from the report.
+            // Mocha has one reporter at a time, so the failures are printed from the report. With
+            // `--bail`, a test that fails at base would hide all tests after it.
             Self::Mocha => format!(
-                "{command} --reporter=xunit --reporter-option=output={JUNIT_REPORT} ||\n\
+                "{command} --no-bail --reporter=xunit --reporter-option=output={JUNIT_REPORT} ||\n\
                  {{ code=$?; grep -rh -A8 --include={JUNIT_REPORT} '<failure' . || true; \
                  exit $code; }}"
             ),

@@ -50,6 +50,6 @@ pub(super) fn separate_build(
     }
     SeparateBuild {
         install: directory.subshell_command(&install),
-        build: directory.subshell_command(&build),
+        build: Some(directory.subshell_command(&build)),
     }
 }

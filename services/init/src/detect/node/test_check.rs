@@ -126,15 +126,17 @@ fn runner_check(
 fn member_checks(directory: &Directory, manager: &PackageManager) -> Vec<CheckCandidate> {
     let check_of = |member: &Directory| {
         let manifest = Manifest::parse(member.text("package.json")?);
-        let forwarding = follow_script(manifest.test_script()?, &manifest, &[], 0)?;
-        let forwarding = forwarding.behind(separator_of(&manager.program));
         let id = format!("{}test", id_prefix(member.path_from(directory)));
-        Some(new_check(
-            &id,
-            member,
-            &manager.test_command(),
-            Some(forwarding),
-        ))
+        let script = manifest.test_script()?;
+        if watches_files(script) {
+            return runner_check(member, manager, &manifest).map(|check| CheckCandidate {
+                id: id.as_str().into(),
+                ..check
+            });
+        }
+        let forwarding = follow_script(script, &manifest, &[], 0)
+            .map(|to| to.behind(separator_of(&manager.program)));
+        Some(new_check(&id, member, &manager.test_command(), forwarding))
     };
     let members = directory.subdirectories_with(&["package.json"]);
     members.iter().filter_map(check_of).collect()

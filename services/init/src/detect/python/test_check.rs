@@ -30,7 +30,11 @@ pub(super) fn test_check(package: &Package) -> Option<CheckCandidate> {
     if test_files(directory).any(|path| is_inside(path, "_examples")) {
         excluded.push("_examples");
     }
-    test_files(directory).find(|path| !excluded.iter().any(|other| is_inside(path, other)))?;
+    let is_own = |path: &&str| !excluded.iter().any(|other| is_inside(path, other));
+    let own_files = Vec::from_iter(test_files(directory).filter(is_own));
+    if own_files.is_empty() {
+        return None;
+    }
 
     let id = format!("{id_prefix}test");
     if let Some(site) = django_directory(directory, &excluded) {
@@ -41,11 +45,18 @@ pub(super) fn test_check(package: &Package) -> Option<CheckCandidate> {
 
     // Pytest also runs the tests of unittest, and unlike unittest it fails if it finds none.
     let mut pytest = format!("{bin}/python -m pytest");
+    // Pytest does not look for this name unless it is told to.
+    if own_files.iter().all(|it| split_path(it).1 == "tests.py") {
+        pytest += " -o python_files=tests.py";
+    }
     for path in excluded {
         pytest += &format!(" --ignore='{path}'");
     }
     let mut test = CheckCandidate::tests(&id, directory, &pytest);
-    let with_junit = format!("{pytest} --continue-on-collection-errors --junitxml={JUNIT_REPORT}");
+    // `--maxfail=0` overrides a `-x` in the project's settings, with which a test that fails at base
+    // would hide all tests after it.
+    let with_junit =
+        format!("{pytest} --maxfail=0 --continue-on-collection-errors --junitxml={JUNIT_REPORT}");
     test.offer_junit(directory, &with_junit, JUNIT_REPORT);
     let only = format!(
         "printf '%s\\n' '{SELECT_TESTS_PLUGIN}' > \"$TMPDIR/ropewalk_only.py\" &&\n\
