@@ -26,7 +26,7 @@ pub(super) async fn read_mailbox(store: &Store, run: &RunId) -> Result<Vec<Reque
 
 /// Records the requests in a claimed run's mailbox, without driving the run.
 pub async fn record_requests(store: &Store, claim: RunClaim) -> Result<(), Error> {
-    let log = LoadedLog::replay(&claim, store, None).await?;
+    let log = LoadedLog::replay(&claim, store, &[]).await?;
     let journal = Journal::new(log, claim, store.clone(), None, Arc::new(|_| {}));
     record_all_requests(&journal, store).await?;
     journal.sync().await

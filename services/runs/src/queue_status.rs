@@ -18,6 +18,6 @@ pub struct QueueStatus {
     pub running: u64,
     /// The number of runs that no daemon takes until a user resumes them.
     pub set_aside: u64,
-    /// As many of those runs as the caller asked for, newest first.
+    /// As many of those runs as the caller asked for, in the order of their turns.
     pub runs: Vec<RunEntry>,
 }

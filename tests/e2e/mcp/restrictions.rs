@@ -1,12 +1,12 @@
 //! What stays with the user: grants, trust, limits, approvals and merges.
 
 use ropewalk_scripted_provider::{ScriptStep, ScriptedProvider};
+use ropewalk_test_forges::{MOCK_TOKEN, MockForge};
 use serde_json::json;
 
 use super::client::{Client, StdioClient};
 use super::{QUICK, after_flag, plan, project};
 use crate::gateway::{KEY, route};
-use crate::harness::mock_github::{MockGitHub, TOKEN};
 use crate::harness::{Project, wait_until};
 
 #[test]
@@ -261,11 +261,11 @@ fn a_revision_cannot_inherit_what_the_user_granted_to_one_run() {
 #[test]
 fn a_revision_cannot_push_to_a_pull_request() {
     let project = project("");
-    let github = MockGitHub::start(&project, &[]);
+    let github = MockForge::github(&project.sibling_path(""), &[]);
     project.add_origin();
     let project = project
         .with_env("GITHUB_API_URL", &github.url)
-        .with_env("GITHUB_TOKEN", TOKEN);
+        .with_env("GITHUB_TOKEN", MOCK_TOKEN);
     let plan = project.write_plan(&plan("", QUICK));
     project.ropewalk(&["run", plan, "--pull-request"]).exits(0);
     let revision = json!({"run": project.run_ids()[0], "text": "Again"});

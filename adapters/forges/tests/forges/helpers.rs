@@ -8,6 +8,7 @@ use ropewalk_test_forges::{MockForge, TestForge};
 use tempfile::TempDir;
 
 /// Connects as a daemon whose environment has only `variables`. This sends no request.
+#[allow(deprecated, reason = "the product uses ring too")]
 pub fn connect_with(
     [remote, push_remote]: [&str; 2],
     servers: &[ServerConfig],

@@ -1,26 +1,22 @@
 //! Reads the queue's status, and lets the operator pause and resume the queue.
 
-use ropewalk_store::Store;
+use ropewalk_store::{QueueItem, Store};
 
 use super::LocalRunService;
 use crate::error::ServiceError;
+use crate::policy;
 use crate::queue_status::QueueStatus;
 
 impl LocalRunService {
     pub(super) async fn read_queue_status(&self, limit: u32) -> Result<QueueStatus, ServiceError> {
         let daemons = self.store.active_daemons().await?;
-        let metrics = self.store.queue_metrics().await?;
-        let is_visible = |tenant: &str| {
-            self.tenant_filter()
-                .is_none_or(|own| own.as_str() == tenant)
-        };
+        let policy = policy::current(&self.store).await?;
+        let items = self.store.list_queue(&policy, self.tenant_filter()).await?;
         let count = |state: &str| {
-            metrics
-                .iter()
-                .filter(|((name, tenant), _)| name == state && is_visible(tenant))
-                .map(|(_, count)| count)
-                .sum()
+            let in_state = items.iter().filter(|item| item.state().name() == state);
+            in_state.count() as u64
         };
+        let listed = items.iter().take(limit as usize);
         Ok(QueueStatus {
             pause: self.store.queue_pause().await?,
             daemons: daemons.count,
@@ -28,7 +24,7 @@ impl LocalRunService {
             queued: count("queued"),
             running: count("running"),
             set_aside: count("set aside"),
-            runs: self.queue_page(None, limit).await?,
+            runs: listed.map(QueueItem::entry).collect::<Result<_, _>>()?,
         })
     }
 

@@ -22,7 +22,7 @@ impl FromRequestParts<Store> for CallerRunService {
 }
 
 /// Returns the tenant whose token is in the headers.
-async fn authenticate(store: &Store, headers: &HeaderMap) -> Result<Tenant, Problem> {
+pub async fn authenticate(store: &Store, headers: &HeaderMap) -> Result<Tenant, Problem> {
     let secret =
         bearer_token(headers).ok_or_else(|| Problem::new(401, "a token is needed", HINT))?;
     let tenant = tokens::tenant_of(store, secret).await?;

@@ -7,7 +7,7 @@ use ropewalk_render::{
     RunView, delivery_status, elapsed_ms, next_steps, overlap_reason, package_note, verdict_reasons,
 };
 use ropewalk_runs::{StoredRun, pending_requests};
-use ropewalk_store::{QueueState, Store, now_ms};
+use ropewalk_store::{QueueState, Store};
 use ropewalk_timeline::{Activity, Timeline, TimelineSpan};
 use ropewalk_topology::{
     Cost, Digest, EdgeKind, Event, EventRecord, ExperimentId, PackageId, Role, Run, TrialSlot, Usd,
