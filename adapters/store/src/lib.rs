@@ -18,6 +18,7 @@ mod queue;
 mod runs;
 mod schema;
 mod search;
+mod search_text;
 mod sql;
 mod sqlite_dump;
 mod summary;
@@ -43,11 +44,12 @@ pub use crate::pull_request::{PullRequestBranch, PullRequestState, PushedResult}
 pub use crate::queue::{
     ActiveDaemons, DaemonCapacity, EnqueueOutcome, Histogram, LeasedRun, PolicyViolation,
     PullRequestTarget, QueueItem, QueueMetrics, QueuePause, QueuePlace, QueuePolicy, QueueState,
-    QueuedJob, ReleaseReason, RequeueOutcome, Submission, TenantForge, TenantForgeKind,
+    QueuedJob, ReleaseReason, RequeueOutcome, RunEntry, Submission, TenantForge, TenantForgeKind,
     TenantPolicy, WebhookSettings,
 };
-pub use crate::runs::{RunEntry, RunFilter};
-pub use crate::search::{ProgressFilter, RunSearch, SearchWords};
+pub use crate::runs::RunFilter;
+pub use crate::search::{ProgressFilter, RunSearch};
+pub use crate::search_text::SearchWords;
 use crate::sql::Database;
 pub use crate::sqlite_dump::{SqliteDumpError, dump_sqlite, restore_sqlite};
 pub use crate::summary::{RunSummary, WaitsFor};

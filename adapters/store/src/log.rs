@@ -10,7 +10,7 @@ use ropewalk_topology::{CanaryAssignment, CommitId, Digest, EventRecord, RunId, 
 
 use crate::Store;
 use crate::error::StoreError;
-use crate::search::search_text;
+use crate::search_text::search_text;
 use crate::sql::{Connection, values};
 use crate::summary::RunSummary;
 

@@ -10,7 +10,7 @@ use super::{NEVER, fair_share, metrics, urgency};
 use crate::error::StoreError;
 use crate::log::{self, EventBatch, LogHead};
 use crate::notifier::NotificationTopic;
-use crate::search::job_search_text;
+use crate::search_text::job_search_text;
 use crate::sql::{Connection, TransactionLock, values};
 use crate::summary::RunSummary;
 use crate::{Store, mailbox};
@@ -173,7 +173,8 @@ async fn insert_submission(
     let update = "UPDATE runs SET tenant = $2, job = $3, search_text = search_text || $4
                   WHERE id = $1";
     let job = serde_json::to_string(submission.job)?;
-    let values = values![run, tenant, job, job_search_text(submission.job)];
+    let search_text = job_search_text(&submission.job.repository, &submission.job.tenant);
+    let values = values![run, tenant, job, search_text];
     transaction.execute(update, values).await?;
 
     let insert = "INSERT INTO submissions VALUES ($1, $2, $3, $4)";

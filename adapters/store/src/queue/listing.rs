@@ -6,13 +6,13 @@ use ropewalk_topology::{RunId, Tenant, Usd};
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use super::RunEntry;
 use super::fair_share::{self, TenantLoads, WaitingRun};
 use super::policy::QueuePolicy;
 use super::{QueueState, metrics, urgency};
 use crate::Store;
 use crate::error::StoreError;
-use crate::runs::RunEntry;
-use crate::search::SearchWords;
+use crate::search_text::SearchWords;
 
 /// Where a run stands in the queue. The variants are in the order in which the queue is listed.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]

@@ -6,6 +6,7 @@
 mod daemons;
 mod dequeue;
 mod enqueue;
+mod entry;
 mod fair_share;
 mod histogram;
 mod job;
@@ -22,6 +23,7 @@ use serde::{Deserialize, Serialize};
 pub use self::daemons::ActiveDaemons;
 pub use self::dequeue::{DaemonCapacity, LeasedRun};
 pub use self::enqueue::{EnqueueOutcome, RequeueOutcome, Submission};
+pub use self::entry::RunEntry;
 pub use self::histogram::Histogram;
 pub use self::job::{PullRequestTarget, QueuedJob};
 pub use self::listing::{QueueItem, QueuePlace};

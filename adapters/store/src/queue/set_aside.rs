@@ -1,8 +1,8 @@
 //! Remembers which runs have been set aside since a daemon last looked, so that their users can be
 //! notified.
 
+use super::RunEntry;
 use crate::error::StoreError;
-use crate::runs::RunEntry;
 use crate::sql::Connection;
 use crate::{Store, kv};
 

@@ -7,7 +7,7 @@ use ropewalk_topology::{EventRecord, Run, RunId, Verdict};
 
 use crate::error::StoreError;
 use crate::queue::QueuedJob;
-use crate::search::{job_search_text, search_text};
+use crate::search_text::{job_search_text, search_text};
 use crate::sql::{Connection, values};
 use crate::summary::{RunSummary, WaitsFor};
 
@@ -61,7 +61,7 @@ async fn fill_columns(
         };
         let mut text = search_text(&summary);
         if let Some(job) = job.and_then(|job| serde_json::from_str::<QueuedJob>(&job).ok()) {
-            text += &job_search_text(&job);
+            text += &job_search_text(&job.repository, &job.tenant);
         }
         let is_trial = u32::from(summary.trial.is_some());
         columns.push((id, summary.verdict_column(), is_trial, text));
