@@ -57,9 +57,9 @@ export async function fetchDocument<T>(path: string): Promise<T> {
 }
 
 /** Returns a function that posts a body to `path`, and the state of its latest call. */
-export function useRequest<T>(path: string, onSuccess?: (response: T) => void) {
+export function useRequest<T>(path: string) {
   const [state, setState] = useState<{ isPending?: boolean; error?: Error }>({});
-  const send = async (body: object) => {
+  const send = async (body: object, onSuccess?: (response: T) => void) => {
     setState({ isPending: true });
     try {
       const response = await fetchJson<T>(path, body);

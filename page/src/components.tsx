@@ -73,10 +73,28 @@ export function Choice<T extends string>({ options, chosen, choose }: ChoiceProp
   );
 }
 
+interface CheckboxProps {
+  label: string;
+  isChecked: boolean;
+  set: (isChecked: boolean) => void;
+}
+
+export function Checkbox({ label, isChecked, set }: CheckboxProps) {
+  return (
+    <label class="checkbox">
+      <input type="checkbox" checked={isChecked} onChange={() => set(!isChecked)} />
+      {label}
+    </label>
+  );
+}
+
+/** Whether the keys are Ctrl+Enter or Cmd+Enter, which send the text of a box with several lines. */
+export const isSendKey = (event: KeyboardEvent) =>
+  event.key === "Enter" && (event.ctrlKey || event.metaKey);
+
 interface SearchFieldProps {
   label: string;
-  /** If this is absent, the field keeps its own text. */
-  text?: string;
+  text: string;
   change: (text: string) => void;
 }
 
@@ -96,11 +114,8 @@ export function SearchField({ label, text, change }: SearchFieldProps) {
   );
 }
 
-/** A search field that reports the lowercase words that were typed. */
-export function Search({ label, search }: { label: string; search: (words: string[]) => void }) {
-  const change = (text: string) => search(text.toLowerCase().split(/\s+/).filter(Boolean));
-  return <SearchField label={label} change={change} />;
-}
+/** Splits the text of a search field into lowercase words. */
+export const searchWords = (text: string) => text.toLowerCase().split(/\s+/).filter(Boolean);
 
 export function containsAllWords(words: string[], text: string): boolean {
   const lower = text.toLowerCase();

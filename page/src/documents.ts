@@ -20,7 +20,7 @@ export type Attachment = {
   text: string;
 });
 
-export type AttachmentStyle = "brief" | "claim" | "context" | "diff" | "output" | "reply" | "violation";
+export type AttachmentStyle = "claim" | "context" | "diff" | "output" | "prompt" | "reply" | "violation";
 
 export type AvailableActions = {
   refusal: string | null;
@@ -109,8 +109,8 @@ export type CriterionResult = {
 
 export type Dependency = {
   package: PackageId;
-  why: EdgeKind;
-  words: string;
+  kind: EdgeKind;
+  explanation: string;
 };
 
 export type Digest = string;
@@ -123,7 +123,7 @@ export type EarlierRun = {
 export type EarliestFailure = {
   event: number;
   output: Digest | null;
-  is_mended: boolean;
+  is_recovered: boolean;
 };
 
 export type EdgeKind = "approval" | "conflict" | "overlap" | "repair" | "stated" | "topology";
@@ -230,6 +230,10 @@ export type ModelCall = {
   reply: number | null;
 };
 
+export type NewDraft = {
+  run: RunId;
+};
+
 export type OutputMatch = {
   event: number;
   excerpts: Array<string>;
@@ -243,13 +247,15 @@ export type Overview = {
   clock_ms: number;
   budget_usd_micros: Usd;
   contract: string;
+  criteria: Array<[string, string]>;
   checkout: string;
   trial: [ExperimentId, TrialSlot] | null;
-  authority: Array<[string, string]>;
+  permissions: Array<[string, string]>;
   reasons: Array<string>;
-  setback: EarliestFailure | null;
+  earliest_failure: EarliestFailure | null;
   next_steps: Array<[string, string]>;
   requests: Array<Request>;
+  refused_hosts: Array<string>;
   sent_requests: Array<SentRequest>;
   action_failure: string | null;
   packages: Array<PackageView>;
@@ -261,8 +267,8 @@ export type Overview = {
   models: Array<[string | null, Cost]>;
   totals: Array<[number, Usd]>;
   evidence: Record<string, number>;
-  rulings: Array<number>;
-  turns: Array<number>;
+  gate_events: Array<number>;
+  control_events: Array<number>;
   first_row: number;
   rows: Array<EventRow>;
 };
@@ -322,11 +328,17 @@ export type PullRequestTarget = {
 };
 
 export type QueueList = {
+  pause: QueuePause | null;
   daemons: number;
   slots: number;
   runs: Array<QueuedRun>;
   has_more: boolean;
   max_limit: number;
+};
+
+export type QueuePause = {
+  since_ms: number;
+  interrupts_runs: boolean;
 };
 
 export type QueuePlace = {
@@ -477,8 +489,16 @@ export type SentRequest = {
   kind: "cancel_package";
   package: PackageId;
 } | {
+  kind: "host_approval";
+} | {
   kind: "other";
 });
+
+export type Session = {
+  tenant: Tenant;
+  is_operator: boolean;
+  runs_needing_user: number;
+};
 
 export type SessionId = string;
 
@@ -492,7 +512,7 @@ export type SpanView = {
   to_ms: number | null;
   started: number;
   ended: number | null;
-  ruled: number | null;
+  decided: number | null;
   cost: Cost;
   is_attempt: boolean;
   is_critical: boolean;

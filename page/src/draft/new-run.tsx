@@ -2,7 +2,7 @@
 
 import { useCallback, useEffect } from "preact/hooks";
 import { fetchDocument, usePolled, useRequest } from "../api";
-import { Alert, Placeholder, StateBadge } from "../components";
+import { Alert, isSendKey, Placeholder, StateBadge } from "../components";
 import type { Checkout, NewDraft, Overview } from "../documents";
 import { cost } from "../format";
 import { link, useTitle } from "../route";
@@ -13,14 +13,14 @@ const fetchCheckout = () => fetchDocument<Checkout>("checkout");
 
 export function NewRun() {
   const { value: checkout, error } = usePolled(fetchCheckout, CHECKOUT_POLL_MS);
-  const draft = useRequest<NewDraft>("drafts", ({ run }) => location.assign(link("new", run)));
+  const draft = useRequest<NewDraft>("drafts");
   useTitle("New run");
   if (!checkout) return <Placeholder error={error} />;
 
   const submit = (event: SubmitEvent) => {
     event.preventDefault();
     const goal = new FormData(event.target as HTMLFormElement).get("goal");
-    if (!draft.isPending) draft.send({ goal });
+    if (!draft.isPending) draft.send({ goal }, ({ run }) => location.assign(link("new", run)));
   };
   return (
     <main class="narrow">
@@ -38,10 +38,7 @@ export function NewRun() {
           ref={focus}
           defaultValue={history.state?.goal ?? ""}
           onChange={(event) => history.replaceState({ goal: event.currentTarget.value }, "")}
-          onKeyDown={(event) => {
-            if (event.key !== "Enter" || !(event.ctrlKey || event.metaKey)) return;
-            event.currentTarget.form?.requestSubmit();
-          }}
+          onKeyDown={(event) => isSendKey(event) && event.currentTarget.form?.requestSubmit()}
         />
         <p class="muted">
           An agent drafts a plan for <code>{checkout.path}</code>, with the settings in its{" "}

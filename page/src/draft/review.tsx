@@ -41,9 +41,16 @@ export function DraftReview({ error }: { error?: Error }) {
               </div>
             ))}
           </Card>
-          <Card id="terms" title="Checks, limits and permissions">
-            <div class="padded">
-              <Facts facts={[run.contract && ["Contract", run.contract], ...run.authority]} />
+          <Card id="terms" title="Criteria, checks and permissions">
+            <div class="stack padded">
+              {run.criteria.length > 0 && (
+                <>
+                  <h3>What has to be true of the result</h3>
+                  <Facts facts={run.criteria} />
+                  <h3>Limits and permissions</h3>
+                </>
+              )}
+              <Facts facts={[run.contract && ["Contract", run.contract], ...run.permissions]} />
             </div>
           </Card>
         </div>

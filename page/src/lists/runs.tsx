@@ -2,7 +2,7 @@
 
 import { useContext } from "preact/hooks";
 import { useRequest } from "../api";
-import { Alert, Card, Placeholder } from "../components";
+import { Alert, Card, Checkbox, Placeholder } from "../components";
 import type { ListedRun, RunList, WaitsFor } from "../documents";
 import { cost, duration } from "../format";
 import { link, SessionContext, useTitle } from "../route";
@@ -39,14 +39,11 @@ export function Runs() {
       </header>
       <Alert error={list.error} />
       <Filters list={list} states={STATES}>
-        <label>
-          <input
-            type="checkbox"
-            checked={list.query.trials === "true"}
-            onChange={(event) => list.change({ trials: event.currentTarget.checked ? "true" : "" })}
-          />
-          Show trials
-        </label>
+        <Checkbox
+          label="Show trials"
+          isChecked={list.query.trials === "true"}
+          set={(isChecked) => list.change({ trials: isChecked ? "true" : "" })}
+        />
       </Filters>
       {waiting.length > 0 && (
         <Card id="needs-you" title="Needs you">
@@ -101,7 +98,7 @@ function describe(waitsFor: WaitsFor): string {
 
 function WaitingRun({ run, onDismissed }: { run: ListedRun; onDismissed: () => void }) {
   const { entry, state } = run;
-  const dismissal = useRequest(`runs/${entry.run}/dismiss`, onDismissed);
+  const dismissal = useRequest(`runs/${entry.run}/dismiss`);
   const isRunning = state === "running";
   const request = entry.waits_for && describe(entry.waits_for);
   return (
@@ -118,7 +115,7 @@ function WaitingRun({ run, onDismissed }: { run: ListedRun; onDismissed: () => v
         class="quiet"
         title="Move this run to the other runs. You can still answer it there."
         disabled={isRunning || dismissal.isPending}
-        onClick={() => dismissal.send({})}
+        onClick={() => dismissal.send({}, onDismissed)}
       >
         Dismiss
       </button>

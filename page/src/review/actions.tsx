@@ -2,10 +2,10 @@
 
 import { useCallback, useState } from "preact/hooks";
 import { fetchDocument, usePolled } from "../api";
-import { Alert } from "../components";
+import { Alert, Checkbox } from "../components";
 import type { AvailableActions, PullRequestState } from "../documents";
 import { useRun } from "../run/context";
-import { useAction } from "./use-action";
+import { useReviewAction } from "./use-action";
 
 /** Each poll asks git about the checkout, so this is slower than the run's own polling. */
 const POLL_MS = 2500;
@@ -23,7 +23,7 @@ export function Actions({ commit, hasUnsentComments }: ActionsProps) {
     [id, actionsDone],
   );
   const { value: available, error: loadError } = usePolled(load, POLL_MS);
-  const { progress, error, isBusy, send } = useAction(commit);
+  const { progress, error, isBusy, send } = useReviewAction(commit);
   const [squash, setSquash] = useState(false);
   const [draft, setDraft] = useState(false);
   const [hasMerged, setHasMerged] = useState(false);
@@ -135,19 +135,5 @@ export function PullRequest({ state }: { state?: PullRequestState | null }) {
         {state.url}
       </a>
     </p>
-  );
-}
-
-interface CheckboxProps {
-  label: string;
-  isChecked: boolean;
-  set: (isChecked: boolean) => void;
-}
-
-function Checkbox({ label, isChecked, set }: CheckboxProps) {
-  return (
-    <label class="muted">
-      <input type="checkbox" checked={isChecked} onChange={() => set(!isChecked)} /> {label}
-    </label>
   );
 }

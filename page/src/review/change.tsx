@@ -1,7 +1,7 @@
 // The three columns of a review: the list of files, their diffs, and the comments and evidence.
 
 import { useCallback, useEffect, useLayoutEffect, useMemo, useState } from "preact/hooks";
-import { Choice, containsAllWords, SearchField } from "../components";
+import { Choice, containsAllWords, SearchField, searchWords } from "../components";
 import type { Comparison, ReviewFile } from "../documents";
 import { count, number } from "../format";
 import { withStorage } from "../storage";
@@ -39,7 +39,7 @@ export function Change({ comparison, selectedPath, drafting }: ChangeProps) {
 
   const all = useMemo(() => byDirectory(comparison.files), [comparison]);
   const matching = useMemo(() => {
-    const words = query.toLowerCase().split(/\s+/);
+    const words = searchWords(query);
     return all.filter(({ file }) =>
       containsAllWords(words, [file.path, file.renamed_from, ...file.packages].join(" ")),
     );

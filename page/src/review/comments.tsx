@@ -12,7 +12,7 @@ import {
   writtenComments,
 } from "./drafts";
 import { describePlace, toFeedback } from "./feedback";
-import { useAction } from "./use-action";
+import { useReviewAction } from "./use-action";
 
 interface CommentBoxProps {
   comment: Comment;
@@ -50,7 +50,7 @@ interface CommentsProps {
 }
 
 export function Comments({ commit, drafts, editor, isStored, reveal }: CommentsProps) {
-  const { progress, error, isBusy, send } = useAction(commit);
+  const { progress, error, isBusy, send } = useReviewAction(commit);
   const comments = writtenComments(drafts);
   const feedback = toFeedback(drafts);
   const revise = () =>

@@ -11,7 +11,8 @@ export function Progress() {
   const isUnderWay = ["running", "queued"].includes(state);
   const passed = report.packages.filter((entry) => entry.state === "passed").length;
   const working = report.packages.filter((entry) => ["running", "checking"].includes(entry.state));
-  const failure = run.setback?.is_mended === false && eventAt(run.rows, run.setback.event);
+  const failure =
+    run.earliest_failure?.is_recovered === false && eventAt(run.rows, run.earliest_failure.event);
   return (
     <section id="review-progress" class={`card note ${toneOf(state)}`} role="status">
       <h2>{isUnderWay ? "The change is not ready yet" : "This run has no verified change"}</h2>

@@ -1,7 +1,7 @@
 // Sends an action on the reviewed change to the server, and tracks its progress.
 
 import { useState } from "preact/hooks";
-import { fetchJson } from "../api";
+import { useRequest } from "../api";
 import type { StartedRun } from "../documents";
 import { useRun } from "../run/context";
 import { reviewLink } from "./link";
@@ -13,24 +13,20 @@ type Action =
   | { pull_request: { draft: boolean } };
 
 /** `commit` is the result that is on the screen. The server refuses to act on any other. */
-export function useAction(commit: string) {
+export function useReviewAction(commit: string) {
   const { id } = useRun();
-  const [state, setState] = useState<{ progress?: string; error?: Error }>({});
+  const request = useRequest<StartedRun>(`runs/${id}/review/actions`);
+  const [progress, setProgress] = useState<string>();
 
-  /** Shows `progress` until the action is done. If it starts a run, that run's review opens. */
-  const send = async (action: Action, progress: string, onDone: () => void = () => {}) => {
-    setState({ progress });
-    const screen = reviewLink(id);
-    try {
-      const started = await fetchJson<StartedRun>(`runs/${id}/review/actions`, { commit, action });
-      onDone();
-      setState({});
+  /** Shows `description` until the action is done. If it starts a run, that run's review opens. */
+  const send = (action: Action, description: string, onDone?: () => void) => {
+    setProgress(description);
+    return request.send({ commit, action }, ({ run }) => {
+      onDone?.();
       // The user may have gone to another screen in the meantime.
-      if (started?.run && location.hash.startsWith(screen))
-        location.assign(reviewLink(started.run));
-    } catch (error) {
-      setState({ error: error as Error });
-    }
+      if (run && location.hash.startsWith(reviewLink(id))) location.assign(reviewLink(run));
+    });
   };
-  return { ...state, isBusy: state.progress !== undefined, send };
+  const { isPending, error } = request;
+  return { progress: isPending ? progress : undefined, isBusy: isPending, error, send };
 }

@@ -2,31 +2,31 @@
 // requests, but has no controls to answer them.
 
 import { useState } from "preact/hooks";
-import { fetchJson, isSaved } from "../api";
+import { isSaved, useRequest } from "../api";
 import { Alert } from "../components";
 import type { Request } from "../documents";
-import { eventLink, laneName, packageLink, useRun } from "./context";
+import { eventLink, laneName, packageLink, type Run, useRun } from "./context";
+
+type ActionName = "approve" | "approve-hosts" | "cancel" | "cancel-package" | "resume" | "tell";
 
 /**
- * Returns a function that sends an action, and resolves to whether the server accepted it. `isBusy`
- * is true from then until the overview has changed, which shows what became of the action.
+ * Returns a function that sends an action on the run. `isBusy` is true from then until the overview
+ * has changed, which shows what became of the action.
  */
-export function useAction(name: "approve" | "cancel" | "cancel-package" | "resume" | "tell") {
+export function useRunAction(name: ActionName) {
   const { id, version } = useRun();
-  const [state, setState] = useState<{ isPending?: boolean; sentAt?: string; error?: Error }>({});
-  const send = async (body: object) => {
-    setState({ isPending: true });
-    try {
-      await fetchJson(`runs/${id}/${name}`, body);
-      setState({ sentAt: version });
-      return true;
-    } catch (error) {
-      setState({ error: error as Error });
-      return false;
-    }
-  };
-  return { isBusy: state.isPending || state.sentAt === version, error: state.error, send };
+  const request = useRequest(`runs/${id}/${name}`);
+  const [versionWhenSent, setVersionWhenSent] = useState<string>();
+  const send = (body: object, onSuccess?: () => void) =>
+    request.send(body, () => {
+      setVersionWhenSent(version);
+      onSuccess?.();
+    });
+  return { isBusy: request.isPending || versionWhenSent === version, error: request.error, send };
 }
+
+/** Whether something is going to read the run's stored requests. If not, a request is sent again. */
+const readsRequests = (run: Run) => ["running", "queued"].includes(run.state);
 
 /** Shows an action's error, unless the card around it already shows the same words. */
 function ActionError({ error }: { error?: Error }) {
@@ -36,7 +36,7 @@ function ActionError({ error }: { error?: Error }) {
 /** Give this the package as its key, so that a refusal stays on screen with the newer request. */
 export function Approval({ request }: { request: Request }) {
   const run = useRun();
-  const action = useAction("approve");
+  const action = useRunAction("approve");
   const { question, paths, markers, owners, refusal } = request;
   const problem = paths.length > 0 ? "wrote outside its allowlist." : "added conflict markers.";
   const attempts = run.spans.filter(
@@ -85,7 +85,7 @@ export function Approval({ request }: { request: Request }) {
 
 interface ApprovalControlsProps {
   request: Request;
-  action: ReturnType<typeof useAction>;
+  action: ReturnType<typeof useRunAction>;
 }
 
 function ApprovalControls({ request, action: { isBusy, send } }: ApprovalControlsProps) {
@@ -95,8 +95,7 @@ function ApprovalControls({ request, action: { isBusy, send } }: ApprovalControl
   const isStored = run.sent_requests.some(
     (sent) => sent.kind === "approval" && sent.digest === digest,
   );
-  // If nothing is going to read the stored request, sending it again is what starts the run.
-  const isSent = isBusy || (isStored && ["running", "queued"].includes(run.state));
+  const isSent = isBusy || (isStored && readsRequests(run));
   const answer = typed.trim() || null;
   const isOnlyQuestion = question !== null && paths.length === 0;
   const approve = (no_writes: boolean) =>
@@ -130,6 +129,31 @@ function ApprovalControls({ request, action: { isBusy, send } }: ApprovalControl
   );
 }
 
+/** Offers to grant the hosts that a check could not reach. It sends exactly the hosts that it shows. */
+export function HostApproval() {
+  const run = useRun();
+  const { isBusy, error, send } = useRunAction("approve-hosts");
+  const isStored = run.sent_requests.some(({ kind }) => kind === "host_approval");
+  const isSent = isBusy || (isStored && readsRequests(run));
+  const hosts = run.refused_hosts;
+  return (
+    <div class="request">
+      <p>A check gave no answer, because the sandbox kept it from the network.</p>
+      <p>
+        Approving lets every agent and check of this run reach <code>{hosts.join(", ")}</code>
+      </p>
+      {!isSaved && (
+        <div class="tools">
+          <button type="button" class="primary" disabled={isSent} onClick={() => send({ hosts })}>
+            {isSent ? "Sent" : "Approve and check again"}
+          </button>
+        </div>
+      )}
+      <ActionError error={error} />
+    </div>
+  );
+}
+
 /** Lists the user's requests that are stored, and that the run has not taken up yet. */
 export function SentRequests() {
   const { sent_requests: requests, state } = useRun();
@@ -150,8 +174,8 @@ export function SentRequests() {
 /** The buttons that act on a whole run that has not ended. */
 export function RunControls() {
   const run = useRun();
-  const resume = useAction("resume");
-  const cancel = useAction("cancel");
+  const resume = useRunAction("resume");
+  const cancel = useRunAction("cancel");
   const isCancelling = cancel.isBusy || run.sent_requests.some(({ kind }) => kind === "cancel");
   const confirmAndCancel = () =>
     confirm("Stop this run for good? The work that has passed is kept.") && cancel.send({});

@@ -63,7 +63,7 @@ export const spanName = (run: Run, span: SpanView) =>
   `${laneName(run, span.lane)} · ${span.name}${span.is_chosen ? " (chosen)" : ""}`;
 
 /** Returns the position of the event that best describes the outcome of a span. */
-export const outcomePosition = (span: SpanView) => span.ruled ?? span.ended ?? span.started;
+export const outcomePosition = (span: SpanView) => span.decided ?? span.ended ?? span.started;
 export const outcomeEvent = (run: Run, span: SpanView) => eventAt(run.rows, outcomePosition(span));
 
 export const isRunning = (run: Run, span: SpanView) =>

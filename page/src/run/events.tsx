@@ -1,7 +1,7 @@
 // The run's log, with one row for each event.
 
 import { useMemo, useState } from "preact/hooks";
-import { Alert, Card, Choice, containsAllWords, Search } from "../components";
+import { Alert, Card, Choice, containsAllWords, SearchField, searchWords } from "../components";
 import { count, duration } from "../format";
 import { useKeys } from "../route";
 import { VirtualList } from "../virtual-list";
@@ -19,7 +19,8 @@ export function Events() {
   const run = useRun();
   const { rows, lanes, selectedEvent } = run;
   const [filter, setFilter] = useState("all");
-  const [words, setWords] = useState<string[]>([]);
+  const [query, setQuery] = useState("");
+  const words = useMemo(() => searchWords(query), [query]);
   const { excerpts, isSearching, error } = useOutputSearch(words);
   const positions = useMemo(() => {
     const matchesSearch = ({ lane, description }: RunEvent, position: number) =>
@@ -48,7 +49,7 @@ export function Events() {
         {isSearching ? "Searching output…" : count(positions.length, "event")}
       </small>
       <Choice options={FILTERS} chosen={filter} choose={setFilter} />
-      <Search label="Search events and output" search={setWords} />
+      <SearchField label="Search events and output" text={query} change={setQuery} />
     </>
   );
   return (

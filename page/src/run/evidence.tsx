@@ -8,7 +8,7 @@ import { eventLink, useRun } from "./context";
 import { EventList } from "./events";
 
 export function Evidence() {
-  const { report, rulings: gateEvents, turns: controlEvents } = useRun();
+  const { report, gate_events: gateEvents, control_events: controlEvents } = useRun();
   const { criteria, gates } = report;
   return (
     <Card id="evidence" title="Evidence">

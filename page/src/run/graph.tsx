@@ -39,8 +39,8 @@ interface Edge extends Dependency {
 
 function edgesOf(run: Run): Edge[] {
   return run.packages.flatMap(({ needs }, index) => {
-    const hasFewRepairs = needs.filter(({ why }) => why === "repair").length <= MAX_REPAIR_EDGES;
-    const drawn = needs.filter(({ why }) => hasFewRepairs || why !== "repair");
+    const hasFewRepairs = needs.filter(({ kind }) => kind === "repair").length <= MAX_REPAIR_EDGES;
+    const drawn = needs.filter(({ kind }) => hasFewRepairs || kind !== "repair");
     const distinct = new Map(drawn.toReversed().map((need) => [need.package, need]));
     return [...distinct.values()].map((need) => ({
       ...need,
@@ -76,7 +76,7 @@ function layOut(edges: Edge[], size: Size) {
     dag.setEdge(
       edge.package,
       edge.later,
-      edge.why === "stated" ? {} : { width: 44, height: 14, labelpos: "c" },
+      edge.kind === "stated" ? {} : { width: 44, height: 14, labelpos: "c" },
     );
   }
   if (edges.length > 0) layout(dag);
@@ -148,12 +148,12 @@ export function Graph() {
                 {edges.map((edge) => {
                   const { points, x, y } = dag.edge(edge.package, edge.later);
                   return (
-                    <g key={`${edge.package}/${edge.later}`} class={`edge ${edge.why}`}>
+                    <g key={`${edge.package}/${edge.later}`} class={`edge ${edge.kind}`}>
                       <title>{explain(edge)}</title>
                       <path d={curve(dag.node(edge.package), points, dag.node(edge.later))} />
-                      {edge.why !== "stated" && (
+                      {edge.kind !== "stated" && (
                         <text x={x} y={y}>
-                          {edge.why}
+                          {edge.kind}
                         </text>
                       )}
                     </g>
@@ -174,7 +174,7 @@ export function Graph() {
           )}
         </div>
         {edges
-          .filter(({ why }) => why !== "stated")
+          .filter(({ kind }) => kind !== "stated")
           .slice(0, MAX_EXPLAINED)
           .map((edge) => (
             <small key={explain(edge)}>{explain(edge)}.</small>
@@ -184,7 +184,7 @@ export function Graph() {
   );
 }
 
-const explain = (edge: Edge) => `${edge.later} comes after ${edge.package}, ${edge.words}`;
+const explain = (edge: Edge) => `${edge.later} comes after ${edge.package}, ${edge.explanation}`;
 
 function Node({ index, size, at }: { index: number; size: Size; at?: Point }) {
   const run = useRun();

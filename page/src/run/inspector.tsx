@@ -117,7 +117,7 @@ function EventPanel({ position, event }: { position: number; event: RunEvent }) 
         </>
       )}
       {run.spans
-        .filter((decided) => decided.ruled === position && decided !== span)
+        .filter((other) => other.decided === position && other !== span)
         .map((decided) => (
           <a key={decided.started} class="event-link" href={eventLink(run, decided.started)}>
             <small>It decides the outcome of</small>
@@ -189,7 +189,7 @@ function SpanPanel({ span, details }: { span: SpanView; details: LaneDetails }) 
   const isWithin = (position: number) =>
     run.spans[eventAt(run.rows, position)?.span ?? -1] === span;
   const events = details.events.filter(({ position }) => isWithin(position));
-  const keyEvents = [span.started, span.ended, span.ruled];
+  const keyEvents = [span.started, span.ended, span.decided];
   const elapsed = duration(spanMs(run, span));
   const id = run.lanes[span.lane]?.package;
   const isViolation = ({ attachments }: EventDetails) =>
@@ -212,7 +212,7 @@ function SpanPanel({ span, details }: { span: SpanView; details: LaneDetails }) 
       {isRunning(run, span) && id && <PackageControls id={id} />}
       <Attachments
         events={events.filter((event) => keyEvents.includes(event.position) || isViolation(event))}
-        collapsedStyle="brief"
+        collapsedStyle="prompt"
       />
       <Calls calls={details.calls.filter((call) => isWithin(call.started))} />
       <EventList title="Steps" positions={events.map(({ position }) => position)} />
@@ -281,8 +281,8 @@ function Needs({ needs }: { needs: Dependency[] }) {
       <h3>Comes after {count(new Set(needs.map((need) => need.package)).size, "package")}</h3>
       <ul>
         {needs.slice(0, MAX_NEEDS_LISTED).map((need) => (
-          <li key={`${need.package}/${need.why}`}>
-            <a href={packageLink(run, need.package)}>{need.package}</a>, {need.words}
+          <li key={`${need.package}/${need.kind}`}>
+            <a href={packageLink(run, need.package)}>{need.package}</a>, {need.explanation}
           </li>
         ))}
         {needs.length > MAX_NEEDS_LISTED && (

@@ -2,9 +2,9 @@
 
 import { isSaved } from "../api";
 import { Alert, CopyButton, StateBadge } from "../components";
-import { cost, count, date, duration, wholeDuration, toneOf, usd } from "../format";
+import { cost, count, date, duration, toneOf, usd, wholeDuration } from "../format";
 import { useKeys } from "../route";
-import { Approval, RunControls, SentRequests } from "./actions";
+import { Approval, HostApproval, RunControls, SentRequests } from "./actions";
 import { OutputTail } from "./attachments";
 import { clockMs, eventAt, eventLink, laneName, spanMs, spanName, useRun } from "./context";
 
@@ -19,7 +19,7 @@ const MAX_RESUMPTIONS_LISTED = 3;
 
 export function Outcome() {
   const run = useRun();
-  const { report, setback: failure } = run;
+  const { report, earliest_failure: failure } = run;
   const passed = report.packages.filter(({ state }) => state === "passed").length;
   const figures = [
     ["Time", (run.state === "running" ? wholeDuration : duration)(clockMs(run))],
@@ -66,9 +66,9 @@ export function Outcome() {
 /** Explains the state of the run, starting with its earliest failure. */
 function Cause() {
   const run = useRun();
-  const { setback: failure } = run;
+  const { earliest_failure: failure } = run;
   const event = failure && eventAt(run.rows, failure.event);
-  const isUnrecovered = failure && !failure.is_mended;
+  const isUnrecovered = failure && !failure.is_recovered;
   // A halt is both an event and a reason, and should be shown only once.
   const reasons = run.reasons.filter(
     (reason) => reason.toLowerCase() !== event?.description.toLowerCase(),
@@ -76,7 +76,7 @@ function Cause() {
   const failureLink = event && (
     <a class="event-link" href={eventLink(run, failure.event)}>
       <small>
-        {failure.is_mended && "The first failure, which the run recovered from: "}
+        {failure.is_recovered && "The first failure, which the run recovered from: "}
         {laneName(run, event.lane)} at {duration(event.clockMs)}
       </small>
       {event.description}
@@ -115,7 +115,7 @@ function Cause() {
 function Resumptions() {
   const run = useRun();
   const listed = run.resumptions
-    .filter(({ event, has_cut_off }) => has_cut_off && event !== run.setback?.event)
+    .filter(({ event, has_cut_off }) => has_cut_off && event !== run.earliest_failure?.event)
     .slice(-MAX_RESUMPTIONS_LISTED);
   return (
     <>
@@ -159,6 +159,7 @@ function NextSteps() {
       {run.requests.map((request) => (
         <Approval key={request.package} request={request} />
       ))}
+      {run.refused_hosts.length > 0 && <HostApproval />}
       <SentRequests />
       {run.next_steps.map(([command, why]) => (
         <div key={command} class="command">

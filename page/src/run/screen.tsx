@@ -156,7 +156,7 @@ function Split({ children }: { children: ComponentChildren }) {
 }
 
 function Terms() {
-  const { report, contract, checkout, authority: permissions } = useRun();
+  const { report, contract, checkout, permissions } = useRun();
   return (
     <Card id="terms" title="Terms">
       <div class="pair padded">
@@ -178,7 +178,7 @@ function Terms() {
           />
         </div>
         <div>
-          <h3>Authority</h3>
+          <h3>Limits and permissions</h3>
           <Facts facts={permissions} />
         </div>
       </div>

@@ -2,15 +2,15 @@
 
 import { useState } from "preact/hooks";
 import { isSaved } from "../api";
-import { Alert } from "../components";
-import { useAction } from "./actions";
+import { Alert, Checkbox, isSendKey } from "../components";
+import { useRunAction } from "./actions";
 import { useRun } from "./context";
 
 /** Give this the package's id as its key, so that a message is never sent to another package. */
 export function PackageControls({ id }: { id: string }) {
   const run = useRun();
-  const tell = useAction("tell");
-  const stop = useAction("cancel-package");
+  const tell = useRunAction("tell");
+  const stop = useRunAction("cancel-package");
   const [text, setText] = useState("");
   const [restart, setRestart] = useState(false);
   const [lastSent, setLastSent] = useState<string>();
@@ -18,13 +18,13 @@ export function PackageControls({ id }: { id: string }) {
   if (isSaved || !view?.can_tell) return null;
 
   const canSend = text.trim() !== "" && !tell.isBusy;
-  const sendMessage = async () => {
-    if (!canSend || !(await tell.send({ package: id, text, restart }))) return;
+  const onSent = () => {
     setLastSent(text.trim());
     // The user may have begun the next message while this one was on its way.
     setText((current) => (current === text ? "" : current));
     setRestart(false);
   };
+  const sendMessage = () => canSend && tell.send({ package: id, text, restart }, onSent);
   const isStopping =
     stop.isBusy ||
     run.sent_requests.some((sent) => sent.kind === "cancel_package" && sent.package === id);
@@ -38,22 +38,13 @@ export function PackageControls({ id }: { id: string }) {
         placeholder="Tell its agent something. Ctrl+Enter sends it."
         value={text}
         onInput={(event) => setText(event.currentTarget.value)}
-        onKeyDown={(event) =>
-          event.key === "Enter" && (event.ctrlKey || event.metaKey) && sendMessage()
-        }
+        onKeyDown={(event) => isSendKey(event) && sendMessage()}
       />
       <div class="tools">
         <button type="button" class="primary" disabled={!canSend} onClick={sendMessage}>
           Send
         </button>
-        <label>
-          <input
-            type="checkbox"
-            checked={restart}
-            onChange={(event) => setRestart(event.currentTarget.checked)}
-          />{" "}
-          Discard its edits
-        </label>
+        <Checkbox label="Discard its edits" isChecked={restart} set={setRestart} />
         {view.can_cancel && (
           <button type="button" class="danger" disabled={isStopping} onClick={confirmAndStop}>
             {isStopping ? "Stopping…" : "Stop package"}

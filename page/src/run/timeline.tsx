@@ -63,7 +63,7 @@ function groupedByPackage(tracks: Track[], lanes: LaneSummary[]): Track[] {
 
 export function Timeline() {
   const run = useRun();
-  const { spans, rulings: gateEvents, turns: controlEvents, rows, lanes } = run;
+  const { spans, gate_events: gateEvents, control_events: controlEvents, rows, lanes } = run;
   const [zoom, setZoom] = useState("1×");
   const [filter, setFilter] = useState("all lanes");
   const tracks = useMemo(() => {

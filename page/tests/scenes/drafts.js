@@ -22,7 +22,12 @@ export const listScenes = {
     await expectText(page, "#graph .node", "value", "notes");
     await expectText(page, "#graph", "notes comes after value");
     await expectText(page, "#packages", "Raise it", "Note it");
-    await expectText(page, "#terms", "test -s value");
+    await expectText(
+      page,
+      "#terms",
+      "test -s value",
+      /It has a value\s+Evidence: the check project/,
+    );
     assert.doesNotMatch(sh("$ROPEWALK log --json"), /package_passed/);
 
     // Settings that change after the draft do not reach the run.

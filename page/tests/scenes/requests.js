@@ -57,6 +57,15 @@ export const scenes = {
     await expectText(page, "#next button", "Resume run");
   },
 
+  async refusedHost(page) {
+    await expectText(page, ".top .count", "1");
+    await expectText(page, ".request", /of this run reach localhost:\d+/);
+    await find(page, ".request button", "Approve and check again").click();
+    await expectText(page, ".hero .state", "verified");
+    await expectText(page, "#terms", /reaches localhost:\d+/);
+    await expectCount(page, ".request, .top .count", 0);
+  },
+
   async storedRequest(page) {
     await find(page, ".request button", "Approve").click();
     await expectText(page, ".sent", "waiting for a daemon");

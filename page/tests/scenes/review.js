@@ -20,10 +20,6 @@ const goToFile = (page, path) => page.locator(`.listed-file[title*="${path}"]`).
 /** @type {(page: Page, name: string) => Promise<void>} */
 const press = (page, name) => page.getByRole("button", { name, exact: true }).first().click();
 
-/** The browser logs each refused request, which would otherwise fail the scene.
- * @type {(page: Page) => unknown} */
-const expectRefusals = (page) => page.removeAllListeners("console");
-
 /** Waits until the screen shows the verified change of a run that continues another.
  * @type {(page: Page, action: () => Promise<void>) => Promise<void>} */
 async function startsNewRun(page, action) {
@@ -168,7 +164,6 @@ export const scenes = {
     await page.locator("textarea:focus").fill("Never mind");
     await page.getByLabel("Comment on the whole change").fill("x".repeat(100_001));
 
-    expectRefusals(page);
     await send.click();
     await expectText(page, "#review-comments .alert", "longer than 100000 bytes");
     await page.getByLabel("Comment on the whole change").fill("Keep it short");
@@ -194,7 +189,6 @@ export const scenes = {
 
   async reviewMerge(page) {
     await openReview(page);
-    expectRefusals(page);
     sh("echo mine > web.txt");
     await press(page, "Merge into main");
     await expectText(page, "#review-actions .alert", "web.txt");
@@ -225,7 +219,6 @@ export const scenes = {
   async reviewUncommitted(page) {
     await openReview(page);
     await expectText(page, "#review-totals", "3 files");
-    expectRefusals(page);
     sh("echo changed > mine.txt");
     await press(page, "Apply to your files");
     await expectText(page, "#review-actions .alert", "nothing was merged");
@@ -237,7 +230,6 @@ export const scenes = {
 
   async reviewPullRequest(page) {
     await openReview(page);
-    expectRefusals(page);
     await press(page, "Open a pull request");
     await expectText(page, "#review-actions .alert", "push the base first");
     sh("git push -q origin main");

@@ -70,12 +70,14 @@ fn a_fault_is_told_as_a_halt() {
 #[test]
 fn a_background_run_sends_notifications() {
     let project = project_that_records("");
-    let run = project.run(&plan(QUICK)).exits(0).json()["run"].clone();
+    let report = project.run(&plan(QUICK)).exits(0).json();
+    let run = report["run"].as_str().unwrap();
     expect_events(&project, &["finished"]);
     project.commit(&[("later.txt", "")]);
     let ui = Ui::start(&project);
-    let rebase = format!("POST /ui/runs/{}/rebase", run.as_str().unwrap());
-    let (status, body) = ui.call_as_operator(&rebase, "{}");
+    let rebase = format!(r#"{{"commit": {}, "action": "rebase"}}"#, report["commit"]);
+    let request = format!("POST /ui/runs/{run}/review/actions");
+    let (status, body) = ui.call_as_operator(&request, &rebase);
     assert!(status < 300, "{body}");
     drop(ui);
     let told = expect_events(&project, &["finished", "finished"]);

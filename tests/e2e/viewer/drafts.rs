@@ -21,6 +21,7 @@ fn project() -> Project {
         planner)
             until [ -s {flag:?} ]; do sleep 0.05; done
             echo '```toml'
+            echo 'criteria = [{{ id = "kept", text = "It has a value", checks = ["project"] }}]'
             echo 'packages = [{{ id = "value", task = "Raise it", writes = ["value"] }},'
             echo '  {{ id = "notes", task = "Note it", writes = ["notes"], needs = ["value"] }}]'
             echo '```';;

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::browser::{MARKUP, has_browser, run_scenario};
 use super::{Ui, built_in_plan};
-use crate::harness::{Postgres, Project, wait_until};
+use crate::harness::{Project, wait_until};
 
 /// `talker` prints and edits, does so again once the flag is written, and finishes only when its
 /// prompt has the user's message. Its colour code arrives in two parts. `sleeper` never finishes.
@@ -35,8 +35,12 @@ writes = ["other"]
 command = "echo going to sleep; sleep 1000"
 "#;
 
-fn assert_agents_can_be_watched_and_steered(project: Project) {
-    let project = project.with_env("SOME_TOKEN", "dummy-secret-value");
+#[test]
+fn running_agents_can_be_watched_told_and_stopped() {
+    if !has_browser() {
+        return;
+    }
+    let project = Project::new(&[]).with_env("SOME_TOKEN", "dummy-secret-value");
     let run = project.start(&TWO_AGENTS.replace("{markup}", MARKUP));
     project.wait_for_events(2, "attempt_started");
     run_scenario(&project, "watchAndSteer", &[&Ui::start(&project).url]);
@@ -46,22 +50,6 @@ fn assert_agents_can_be_watched_and_steered(project: Project) {
     let messages = project.events_of_kind("message_sent");
     assert_eq!(messages.len(), 1);
     assert_eq!(messages[0]["text"], "Use tabs\neverywhere");
-}
-
-#[test]
-fn running_agents_can_be_watched_told_and_stopped_on_sqlite() {
-    if has_browser() {
-        assert_agents_can_be_watched_and_steered(Project::new(&[]));
-    }
-}
-
-#[test]
-fn running_agents_can_be_watched_told_and_stopped_on_postgresql() {
-    let Some(postgres) = Postgres::start().filter(|_| has_browser()) else {
-        return;
-    };
-    let project = Project::new(&[]).with_env("ROPEWALK_DATABASE_URL", &postgres.url);
-    assert_agents_can_be_watched_and_steered(project);
 }
 
 /// Runs an agent whose model makes `edit`, stalls until the user's message interrupts it, and then

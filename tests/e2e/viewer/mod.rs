@@ -5,6 +5,7 @@ mod browser;
 mod drafts;
 mod lists;
 mod live;
+mod outcomes;
 mod requests;
 mod review;
 mod run_page;

@@ -6,7 +6,9 @@ use serde_json::{Value, json};
 
 use super::browser::{has_browser, run_scenario};
 use super::{Ui, VIOLATING_PLAN, built_in_plan};
-use crate::harness::{BackgroundProcess, Daemon, OPERATOR_TOKEN, Project, wait_until};
+use crate::harness::{
+    BackgroundProcess, Daemon, OPERATOR_TOKEN, Project, RecordingServer, wait_until,
+};
 
 /// Each attempt of `p` writes its own number to a file that belongs to `owner`, which works until
 /// the flag is written.
@@ -169,6 +171,28 @@ fn the_page_says_why_a_run_cannot_go_on_after_an_answer() {
         .wait()
         .exits(1);
     run_scenario(&project, "missingKey", &[&Ui::start(&project).url]);
+}
+
+#[test]
+fn a_host_that_a_check_was_refused_can_be_approved() {
+    if !has_browser() {
+        return;
+    }
+    let project = Project::new(&[]);
+    let server = RecordingServer::start();
+    let plan = format!(
+        "goal = 'Reach it'\nchecks.c.run = '''{}'''\n\
+         packages = [{{ id = 'p', writes = ['a'], command = 'echo 1 > a' }}]",
+        server.send_command("hello")
+    );
+    let report = project.run(&plan).exits(3).json();
+    let ui = Ui::start(&project);
+    let run = report["run"].as_str().unwrap();
+    let request = format!("POST /ui/runs/{run}/approve-hosts");
+    assert_eq!(ui.call_as_operator(&request, r#"{"hosts": []}"#).0, 422);
+    assert_eq!(server.count("hello"), 0);
+    run_scenario(&project, "refusedHost", &[&ui.url]);
+    assert!(server.count("hello") > 0);
 }
 
 #[test]

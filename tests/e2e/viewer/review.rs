@@ -1,12 +1,12 @@
 //! The review screen. These tests create runs of scripted agents, and `page/tests/scenes/review.js`
-//! uses their pages in headless Chromium.
+//! uses their pages in a browser.
 
 use ropewalk_test_forges::{MOCK_TOKEN, MockForge};
 use serde_json::{Value, json};
 
 use super::Ui;
 use super::browser::{has_browser, run_scenario, run_scenario_on_both_pages};
-use crate::harness::{Daemon, Postgres, Project};
+use crate::harness::{Daemon, Project};
 
 /// Each package appends a line whenever it is launched. `api` also keeps the prompt of a revision.
 const PLAN: &str = r#"
@@ -239,12 +239,11 @@ fn an_action_or_a_file_of_another_commit_is_refused() {
 }
 
 #[test]
-fn a_tenant_on_postgresql_acts_through_the_daemon_and_cannot_merge() {
-    let Some(postgres) = Postgres::start().filter(|_| has_browser()) else {
+fn a_tenant_acts_through_the_daemon_and_cannot_merge() {
+    if !has_browser() {
         return;
-    };
-    let project = new_project().with_env("ROPEWALK_DATABASE_URL", &postgres.url);
-    let (project, github) = with_github(project);
+    }
+    let (project, github) = with_github(new_project());
     let policy = format!(
         "[tenants.web]\nrepositories = [{:?}]\nagents = ['command']\npull_requests = true\n\
          [tenants.data]",

@@ -34,6 +34,14 @@ impl Problem {
             hint: Some(hint.to_owned()),
         }
     }
+
+    /// Returns the cause and the hint as one sentence.
+    pub fn message(&self) -> String {
+        match &self.hint {
+            Some(hint) => format!("{}; {hint}", self.error),
+            None => self.error.clone(),
+        }
+    }
 }
 
 impl From<Error> for Problem {

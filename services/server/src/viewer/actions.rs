@@ -4,17 +4,22 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
+use axum::Router;
+use axum::extract::{Path, State};
+use axum::http::StatusCode;
+use axum::routing::post;
 use ropewalk_actors::Error;
 use ropewalk_runs::{
-    ApproveRequest, LocalRunService, RequestOutcome, ResumeRequest, RunDriver, RunService,
-    ServiceError, TellRequest,
+    ApproveRequest, CancelPackageRequest, LocalRunService, RequestOutcome, ResumeRequest,
+    RunDriver, RunService, ServiceError, TellRequest,
 };
 use ropewalk_store::now_ms;
-use ropewalk_topology::{Digest, Run, RunId};
+use ropewalk_topology::{Digest, Host, Run, RunId};
 use serde::Deserialize;
 use tokio_util::task::TaskTracker;
 
-use crate::http::Problem;
+use super::server::Server;
+use crate::http::{CallerRunService, JsonBody, Problem};
 
 /// How long the response waits to learn whether an action failed. The page learns of a later
 /// failure from the run's overview.
@@ -23,13 +28,108 @@ const RESPONSE_TIMEOUT: Duration = Duration::from_secs(2);
 /// The body that the page sends when the user approves a request.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct ApprovalBody {
+struct ApprovalBody {
     package: String,
     /// The digest of the request that the user saw.
     digest: Digest,
     answer: Option<String>,
     #[serde(default)]
     no_writes: bool,
+}
+
+/// The body that the page sends when the user grants the hosts that it has listed.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct HostsBody {
+    hosts: Vec<Host>,
+}
+
+pub fn routes() -> Router<Arc<Server>> {
+    Router::new()
+        .route("/ui/runs/{run}/approve", post(approve))
+        .route("/ui/runs/{run}/approve-hosts", post(approve_hosts))
+        .route("/ui/runs/{run}/cancel", post(cancel))
+        .route("/ui/runs/{run}/cancel-package", post(cancel_package))
+        .route("/ui/runs/{run}/resume", post(resume))
+        .route("/ui/runs/{run}/tell", post(tell))
+}
+
+/// Approves a request, unless another change or question has replaced the one that the user saw.
+async fn approve(
+    State(server): State<Arc<Server>>,
+    CallerRunService(service): CallerRunService,
+    Path(run): Path<String>,
+    JsonBody(body): JsonBody<ApprovalBody>,
+) -> Result<StatusCode, Problem> {
+    let request = ApproveRequest {
+        package: Some(body.package.clone()),
+        answer: body.answer,
+        no_writes: body.no_writes,
+        reviewed: [(body.package, body.digest)].into(),
+        ..ApproveRequest::default()
+    };
+    server.actions.approve(service, &run, request).await
+}
+
+async fn approve_hosts(
+    State(server): State<Arc<Server>>,
+    CallerRunService(service): CallerRunService,
+    Path(run): Path<String>,
+    JsonBody(body): JsonBody<HostsBody>,
+) -> Result<StatusCode, Problem> {
+    // The service takes a request that names nothing as an approval of whatever is waiting.
+    if body.hosts.is_empty() {
+        let cause = "the request names no host";
+        return Err(Problem::new(422, cause, "load the page again"));
+    }
+    let request = ApproveRequest {
+        hosts: body.hosts,
+        ..ApproveRequest::default()
+    };
+    server.actions.approve(service, &run, request).await
+}
+
+async fn cancel(
+    State(server): State<Arc<Server>>,
+    CallerRunService(service): CallerRunService,
+    Path(run): Path<String>,
+) -> Result<StatusCode, Problem> {
+    let action = |service: LocalRunService, run: RunId| async move { service.cancel(&run).await };
+    server.actions.perform(service, &run, action).await
+}
+
+async fn cancel_package(
+    State(server): State<Arc<Server>>,
+    CallerRunService(service): CallerRunService,
+    Path(run): Path<String>,
+    JsonBody(request): JsonBody<CancelPackageRequest>,
+) -> Result<StatusCode, Problem> {
+    let action = |service: LocalRunService, run: RunId| async move {
+        service.cancel_package(&run, &request.package).await
+    };
+    server.actions.perform(service, &run, action).await
+}
+
+async fn resume(
+    State(server): State<Arc<Server>>,
+    CallerRunService(service): CallerRunService,
+    Path(run): Path<String>,
+) -> Result<StatusCode, Problem> {
+    let action = |service: LocalRunService, run: RunId| async move {
+        service.resume(&run, ResumeRequest::default()).await
+    };
+    server.actions.perform(service, &run, action).await
+}
+
+async fn tell(
+    State(server): State<Arc<Server>>,
+    CallerRunService(service): CallerRunService,
+    Path(run): Path<String>,
+    JsonBody(request): JsonBody<TellRequest>,
+) -> Result<StatusCode, Problem> {
+    let action =
+        |service: LocalRunService, run: RunId| async move { service.tell(&run, request).await };
+    server.actions.perform(service, &run, action).await
 }
 
 /// Carries out the page's actions. The operator's actions work as they do on the command line, so
@@ -74,92 +174,32 @@ impl PageActions {
         (is_current && service.caller().is_operator()).then(|| failure.message.clone())
     }
 
-    /// Approves a request, unless another change or question has replaced the one that the user saw.
-    pub(super) async fn approve(
+    async fn approve(
         &self,
         service: LocalRunService,
         prefix: &str,
-        body: ApprovalBody,
-    ) -> Result<(), Problem> {
-        let stored = service.load(prefix).await?;
-        let run = stored.run.id().clone();
-        let request = ApproveRequest {
-            package: Some(body.package.clone()),
-            answer: body.answer,
-            no_writes: body.no_writes,
-            reviewed: [(body.package, body.digest)].into(),
-            ..ApproveRequest::default()
-        };
-        let approval = LocalRunService::prepare_approval(stored, request)?;
-        self.perform(service, run, |service, _| async move {
-            service.approve(approval).await
-        })
-        .await
+        request: ApproveRequest,
+    ) -> Result<StatusCode, Problem> {
+        let approval = LocalRunService::prepare_approval(service.load(prefix).await?, request)?;
+        let action = |service: LocalRunService, _| async move { service.approve(approval).await };
+        self.perform(service, prefix, action).await
     }
 
-    pub(super) async fn cancel(
-        &self,
-        service: LocalRunService,
-        prefix: &str,
-    ) -> Result<(), Problem> {
-        let run = service.find(Some(prefix)).await?;
-        self.perform(service, run, |service, run| async move {
-            service.cancel(&run).await
-        })
-        .await
-    }
-
-    pub(super) async fn cancel_package(
-        &self,
-        service: LocalRunService,
-        prefix: &str,
-        package: String,
-    ) -> Result<(), Problem> {
-        let run = service.find(Some(prefix)).await?;
-        self.perform(service, run, |service, run| async move {
-            service.cancel_package(&run, &package).await
-        })
-        .await
-    }
-
-    pub(super) async fn tell(
-        &self,
-        service: LocalRunService,
-        prefix: &str,
-        request: TellRequest,
-    ) -> Result<(), Problem> {
-        let run = service.find(Some(prefix)).await?;
-        self.perform(service, run, |service, run| async move {
-            service.tell(&run, request).await
-        })
-        .await
-    }
-
-    pub(super) async fn resume(
-        &self,
-        service: LocalRunService,
-        prefix: &str,
-    ) -> Result<(), Problem> {
-        let run = service.find(Some(prefix)).await?;
-        self.perform(service, run, |service, run| async move {
-            service.resume(&run, ResumeRequest::default()).await
-        })
-        .await
-    }
-
-    /// Runs the operator's action in a task of its own, because it may drive a whole run.
+    /// Carries out an action on the run whose id starts with `prefix`. The operator's action gets a
+    /// task of its own, because it may drive a whole run.
     async fn perform<F>(
         &self,
         service: LocalRunService,
-        run: RunId,
+        prefix: &str,
         action: impl FnOnce(LocalRunService, RunId) -> F,
-    ) -> Result<(), Problem>
+    ) -> Result<StatusCode, Problem>
     where
         F: Future<Output = Result<RequestOutcome, ServiceError>> + Send + 'static,
     {
+        let run = service.find(Some(prefix)).await?;
         if !service.caller().is_operator() {
             action(service, run).await?;
-            return Ok(());
+            return Ok(StatusCode::NO_CONTENT);
         }
         self.failures().remove(&run);
         let action = action(service.with_driver(self.driver.clone()), run.clone());
@@ -172,7 +212,7 @@ impl PageActions {
         if let Ok(joined) = tokio::time::timeout(RESPONSE_TIMEOUT, task).await {
             joined.map_err(Error::from)??;
         }
-        Ok(())
+        Ok(StatusCode::NO_CONTENT)
     }
 
     /// The button that started an action may be gone by the time that the action fails, so the
@@ -182,10 +222,7 @@ impl PageActions {
             (self.on_error)(error);
         }
         let problem = Problem::from(error);
-        let message = match &problem.hint {
-            Some(hint) => format!("{}; {hint}", problem.error),
-            None => problem.error.clone(),
-        };
+        let message = problem.message();
         let at_ms = now_ms();
         self.failures()
             .insert(run, ActionFailure { message, at_ms });

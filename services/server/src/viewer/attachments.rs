@@ -31,7 +31,6 @@ pub struct Attachment {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 enum AttachmentStyle {
-    #[serde(rename = "brief")]
     Prompt,
     Output,
     Diff,

@@ -87,7 +87,7 @@ async fn create_draft(
         input: RunInput::Goal(body.goal.trim().replace("\r\n", "\n")),
         stops_after_draft: true,
     };
-    let run = server.with_driver(service).start(request).await?.run;
+    let run = server.in_background(service).start(request).await?.run;
     Ok(EscapedJson::new(&NewDraft { run }))
 }
 
@@ -126,7 +126,7 @@ async fn start_draft(
         );
         return Err(Problem::new(409, cause, &hint));
     }
-    let service = server.with_driver(service);
+    let service = server.in_background(service);
     service.resume(run, ResumeRequest::default()).await?;
     Ok(StatusCode::NO_CONTENT)
 }

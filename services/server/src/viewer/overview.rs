@@ -38,17 +38,19 @@ pub struct Overview<'a> {
     clock_ms: u64,
     budget_usd_micros: Usd,
     contract: &'a str,
+    /// The id of each of the plan's criteria, and its statement with the source of its evidence.
+    criteria: Vec<LabeledValue>,
     checkout: String,
     /// The experiment that the run is a trial of, and the trial's place in that experiment.
     trial: Option<(&'a ExperimentId, &'a TrialSlot)>,
-    #[serde(rename = "authority")]
     permissions: Vec<LabeledValue>,
     reasons: Vec<String>,
-    #[serde(rename = "setback")]
     earliest_failure: Option<EarliestFailure>,
     /// Commands to suggest, each with what it does.
     next_steps: Vec<(String, &'static str)>,
     requests: Vec<Request>,
+    /// The hosts without which a check gave no answer, and which the user can grant.
+    refused_hosts: Vec<String>,
     sent_requests: Vec<SentRequest>,
     /// Why the last thing that the user asked for on the page failed.
     action_failure: Option<String>,
@@ -68,10 +70,8 @@ pub struct Overview<'a> {
     /// For each input hash that the verdict cites, the event that has the check's result.
     evidence: HashMap<Digest, usize>,
     /// The merge gate's bisection steps and decisions.
-    #[serde(rename = "rulings")]
     gate_events: Vec<usize>,
     /// The events that stopped or resumed work, and the user's requests.
-    #[serde(rename = "turns")]
     control_events: Vec<usize>,
     /// The position of the first of `rows`. The page keeps the rows that it has before that.
     first_row: usize,
@@ -103,7 +103,6 @@ struct ResumptionView {
 struct EarliestFailure {
     event: usize,
     output: Option<Digest>,
-    #[serde(rename = "is_mended")]
     is_recovered: bool,
 }
 
@@ -124,9 +123,7 @@ struct PackageView<'a> {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 struct Dependency {
     package: PackageId,
-    #[serde(rename = "why")]
     kind: EdgeKind,
-    #[serde(rename = "words")]
     explanation: String,
 }
 
@@ -152,7 +149,6 @@ struct SpanView<'a> {
     to_ms: Option<u64>,
     started: usize,
     ended: Option<usize>,
-    #[serde(rename = "ruled")]
     decided: Option<usize>,
     cost: Cost,
     is_attempt: bool,
@@ -216,6 +212,7 @@ impl<'a> Overview<'a> {
             .mailbox
             .iter()
             .map(|event| SentRequest::new(run, event));
+        let refused_hosts = run.hosts_awaiting_approval();
         let first_row = rows::first_outdated(&stored.records, known_events);
         let models = timeline
             .spending
@@ -230,6 +227,7 @@ impl<'a> Overview<'a> {
             admitted_at_ms: run.created_at_ms(),
             budget_usd_micros: run.limits().usd,
             contract: &run.plan().contract,
+            criteria: permissions::criteria(run),
             checkout: run.checkout().display().to_string(),
             trial: run.trial().map(|trial| (&trial.experiment, &trial.slot)),
             permissions: permissions::for_run(run),
@@ -237,6 +235,7 @@ impl<'a> Overview<'a> {
             earliest_failure,
             next_steps: next_steps(run, stored.entry.queue_state.as_ref().or(running)),
             requests: requests::pending_approvals(run),
+            refused_hosts: refused_hosts.iter().map(ToString::to_string).collect(),
             sent_requests: sent_requests.collect(),
             action_failure: status.action_failure,
             packages: packages(run),

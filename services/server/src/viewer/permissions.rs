@@ -1,10 +1,11 @@
-//! Lists the limits and permissions of a run and of each of its packages.
+//! Lists the criteria, limits and permissions of a run and of each of its packages.
 
 use std::fmt::Display;
 
 use ropewalk_topology::agent::{AgentMode, McpTool};
 use ropewalk_topology::{
-    AgentKind, Assignee, Check, Expect, Grants, Package, PackageState, Run, text,
+    AgentKind, Assignee, Check, Criterion, Expect, Grants, Package, PackageState, Run, Service,
+    text,
 };
 
 /// A label and its value.
@@ -23,10 +24,13 @@ pub fn for_run(run: &Run) -> Vec<LabeledValue> {
         ("Protected", list_all(plan.protect.patterns())),
         ("Forbidden", list_all(plan.forbid.patterns())),
         ("Granted", grants),
+        ("Image", list_all(&plan.worktree.image)),
         ("Setup", plan.worktree.setup.clone().unwrap_or_default()),
         ("Warmup", plan.worktree.warmup.clone().unwrap_or_default()),
         ("Setup reaches", list_all(&plan.worktree.network)),
         ("Carried", list_all(&plan.worktree.carry)),
+        ("Formatter", plan.format.clone().unwrap_or_default()),
+        ("Judge", list_all(plan.judge())),
     ]);
     for (name, agent) in plan.agents_in_use() {
         let driver = match &agent.driver {
@@ -38,17 +42,42 @@ pub fn for_run(run: &Run) -> Vec<LabeledValue> {
         let model = agent.model.clone().unwrap_or_default();
         let tools = plan.mcp_tools(agent, AgentMode::Write);
         let tools = list_all(tools.iter().map(McpTool::offered_name));
-        let description = non_empty_lines([driver, model, describe_grants(&agent.sandbox), tools]);
+        let description = non_empty_lines([
+            driver,
+            model,
+            describe_grants(&agent.sandbox),
+            describe_services(&agent.services),
+            tools,
+        ]);
         facts.push((format!("Agent {name}"), description));
     }
     for (name, server) in &plan.mcp {
         let lines = [server.location().clone(), describe_grants(&server.sandbox)];
         facts.push((format!("MCP server {name}"), non_empty_lines(lines)));
     }
+    for (name, service) in &plan.services {
+        let command = service.run.as_deref().unwrap_or_default().trim();
+        let lines = [list_all(&service.image), command.to_owned()];
+        facts.push((format!("Service {name}"), non_empty_lines(lines)));
+    }
     for (id, check) in &plan.checks {
         facts.push((format!("Check {id}"), describe_check(check)));
     }
     facts
+}
+
+/// Lists the plan's criteria, each with where its evidence is to come from.
+pub fn criteria(run: &Run) -> Vec<LabeledValue> {
+    let describe = |criterion: &Criterion| {
+        let source = match criterion.checks.as_slice() {
+            [] => "the judge".to_owned(),
+            [check] => format!("the check {check}"),
+            checks => format!("the checks {}", list_all(checks)),
+        };
+        let description = format!("{}\nEvidence: {source}", criterion.text);
+        (criterion.id.clone(), description)
+    };
+    run.plan().criteria.iter().map(describe).collect()
 }
 
 pub fn for_package(package: &Package, state: &PackageState) -> Vec<LabeledValue> {
@@ -95,7 +124,13 @@ fn describe_check(check: &Check) -> String {
         check.run.trim().to_owned(),
         list_all(options),
         describe_grants(&check.sandbox),
+        describe_services(&check.services),
     ])
+}
+
+fn describe_services(services: &[Service]) -> String {
+    let names = services.iter().map(|service| &service.name);
+    non_empty_lines(names.map(|name| format!("uses the service {name}")))
 }
 
 fn describe_grants(grants: &Grants) -> String {

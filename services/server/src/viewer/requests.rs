@@ -46,6 +46,7 @@ enum SentKind {
     Approval { digest: Option<Digest> },
     Cancel,
     CancelPackage { package: PackageId },
+    HostApproval,
     Other,
 }
 
@@ -59,6 +60,7 @@ impl SentRequest {
             Event::PackageCancelled { package } => SentKind::CancelPackage {
                 package: package.clone(),
             },
+            Event::HostsGranted { .. } => SentKind::HostApproval,
             _ => SentKind::Other,
         };
         Self {

@@ -12,7 +12,7 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Router, middleware};
-use ropewalk_runs::{BackgroundProcess, CancelPackageRequest, LocalRunService, TellRequest};
+use ropewalk_runs::{BackgroundProcess, LocalRunService};
 use ropewalk_store::Store;
 use ropewalk_topology::{Digest, Tenant};
 use serde::Deserialize;
@@ -20,7 +20,7 @@ use tokio::net::TcpListener;
 use tokio::sync::OwnedMutexGuard;
 use tokio_util::sync::CancellationToken;
 
-use super::actions::{ApprovalBody, PageActions};
+use super::actions::{self, PageActions};
 use super::document::EscapedJson;
 use super::lanes::LaneDetails;
 use super::live::LiveStream;
@@ -31,7 +31,7 @@ use super::review;
 use super::run_cache::{CachedRun, RunCache};
 use super::same_origin::{cross_origin_problem, require_same_origin};
 use super::{drafts, experiments, queue_list, run_list, session};
-use crate::http::{self, CallerRunService, JsonBody, Problem, sse};
+use crate::http::{self, CallerRunService, Problem, sse};
 use crate::tokens;
 
 /// Serves the viewer's page and the documents that the page fetches.
@@ -40,7 +40,7 @@ pub struct Server {
     /// The digest of the operator's token, which is valid for as long as this process runs.
     operator_token: Digest,
     cache: RunCache,
-    actions: PageActions,
+    pub(super) actions: PageActions,
     /// Drives the runs that the page starts.
     background: BackgroundProcess,
 }
@@ -67,7 +67,7 @@ impl Server {
     /// Serves until `stop` is cancelled, and then waits for the runs that this process drives to
     /// record their interruption. `listening_on` must be the address of `listener`.
     pub async fn serve(self, listener: TcpListener, listening_on: IpAddr, stop: CancellationToken) {
-        let actions = self.actions.clone();
+        let page_actions = self.actions.clone();
         let router = Router::new()
             .route("/", get(async || Html(live_page())))
             .route("/ui/session", get(session::get_session))
@@ -79,13 +79,9 @@ impl Server {
             .route("/ui/runs/{run}/texts/{key}", get(get_text))
             .route("/ui/runs/{run}/live", get(stream_live_state))
             .route("/ui/runs/{run}/search", get(search_output))
-            .route("/ui/runs/{run}/approve", post(approve))
-            .route("/ui/runs/{run}/cancel", post(cancel))
-            .route("/ui/runs/{run}/cancel-package", post(cancel_package))
-            .route("/ui/runs/{run}/resume", post(resume))
-            .route("/ui/runs/{run}/tell", post(tell))
             .route("/ui/experiments", get(experiments::list_experiments))
             .route("/ui/experiments/{id}", get(experiments::get_experiment))
+            .merge(actions::routes())
             .merge(drafts::routes())
             .merge(review::routes())
             .layer(middleware::from_fn_with_state(
@@ -95,12 +91,12 @@ impl Server {
             .with_state(Arc::new(self));
         let serving = http::serve(listener, router, http::DEFAULT_REQUESTS_PER_MINUTE);
         stop.run_until_cancelled(serving).await;
-        actions.wait_for_runs().await;
+        page_actions.wait_for_runs().await;
     }
 
     /// Lets the operator's service drive runs, each in a process that outlives this one. Another
     /// tenant's requests wait for a daemon.
-    pub(super) fn with_driver(&self, service: LocalRunService) -> LocalRunService {
+    pub(super) fn in_background(&self, service: LocalRunService) -> LocalRunService {
         if !service.caller().is_operator() {
             return service;
         }
@@ -220,55 +216,4 @@ async fn search_output(
     // The run is unlocked after this statement, so that a long search does not hold up the page.
     let search = OutputSearch::new(&server.find_run(&service, &run).await?.stored, &query);
     Ok(EscapedJson::new(&search.finish(service.store()).await?))
-}
-
-async fn approve(
-    State(server): ServerState,
-    CallerRunService(service): CallerRunService,
-    Path(run): Path<String>,
-    JsonBody(request): JsonBody<ApprovalBody>,
-) -> Result<StatusCode, Problem> {
-    server.actions.approve(service, &run, request).await?;
-    Ok(StatusCode::NO_CONTENT)
-}
-
-async fn cancel(
-    State(server): ServerState,
-    CallerRunService(service): CallerRunService,
-    Path(run): Path<String>,
-) -> Result<StatusCode, Problem> {
-    server.actions.cancel(service, &run).await?;
-    Ok(StatusCode::NO_CONTENT)
-}
-
-async fn cancel_package(
-    State(server): ServerState,
-    CallerRunService(service): CallerRunService,
-    Path(run): Path<String>,
-    JsonBody(request): JsonBody<CancelPackageRequest>,
-) -> Result<StatusCode, Problem> {
-    server
-        .actions
-        .cancel_package(service, &run, request.package)
-        .await?;
-    Ok(StatusCode::NO_CONTENT)
-}
-
-async fn resume(
-    State(server): ServerState,
-    CallerRunService(service): CallerRunService,
-    Path(run): Path<String>,
-) -> Result<StatusCode, Problem> {
-    server.actions.resume(service, &run).await?;
-    Ok(StatusCode::NO_CONTENT)
-}
-
-async fn tell(
-    State(server): ServerState,
-    CallerRunService(service): CallerRunService,
-    Path(run): Path<String>,
-    JsonBody(request): JsonBody<TellRequest>,
-) -> Result<StatusCode, Problem> {
-    server.actions.tell(service, &run, request).await?;
-    Ok(StatusCode::NO_CONTENT)
 }

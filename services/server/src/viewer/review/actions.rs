@@ -48,7 +48,7 @@ impl AvailableActions {
         };
         let (checkout, merge_refusal) = match checkout.transpose() {
             Ok(state) => (state, None),
-            Err(error) => (None, Some(with_hint(&error))),
+            Err(error) => (None, Some(Problem::from(error).message())),
         };
         let wants_pull_request = entry.job.iter().any(|job| job.pull_request.is_some());
         let (is_pull_request_queued, set_aside_reason) = match &entry.queue_state {
@@ -65,13 +65,6 @@ impl AvailableActions {
             is_pull_request_queued,
             set_aside_reason,
         })
-    }
-}
-
-fn with_hint(error: &Error) -> String {
-    match error.hint() {
-        Some(hint) => format!("{error}; {hint}"),
-        None => error.to_string(),
     }
 }
 

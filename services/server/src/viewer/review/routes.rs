@@ -113,7 +113,7 @@ async fn act(
     Path(run): Path<String>,
     JsonBody(body): JsonBody<ActionBody>,
 ) -> Result<EscapedJson, Problem> {
-    let service = server.with_driver(service);
+    let service = server.in_background(service);
     // In a task of its own, the action goes on even if the user closes the page.
     let task = tokio::spawn(async move { actions::perform(&service, &run, body).await });
     Ok(EscapedJson::new(&task.await.map_err(Error::from)??))

@@ -31,7 +31,7 @@ export const scenes = {
     await expectText(page, "#inspector .diff-code-insert", "two");
     await expectText(page, "#inspector .category", "proposal", "decision");
     await find(page, "#inspector summary", "Prompt").click();
-    await expectText(page, "#inspector .brief", "Make it two");
+    await expectText(page, "#inspector .prompt", "Make it two");
 
     await page.locator("#inspector .cost-row").nth(2).click();
     await expectText(page, "#inspector", "Latency", "1,000 input, 50 output", "Context manifest");
