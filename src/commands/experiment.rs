@@ -8,7 +8,7 @@ use std::sync::Arc;
 use clap::{Args, value_parser};
 use ropewalk_actors::{Error, PlanLoader};
 use ropewalk_experiment::{
-    Experiment, ExperimentDraft, MiningOutcome, TaskMiner, TrialEvent, TrialRunner,
+    Experiment, ExperimentDraft, MAX_JOBS, MiningOutcome, TaskMiner, TrialEvent, TrialRunner,
 };
 use ropewalk_runs::environment::{current_repository, open_store};
 use ropewalk_server::viewer::{self, ExperimentRecorder};
@@ -43,6 +43,10 @@ struct TrialArgs {
     /// Start afresh, even if this experiment has been run
     #[arg(long)]
     again: bool,
+    /// Run this many trials at once. Default: 1
+    #[arg(long, short, value_name = "N")]
+    #[arg(value_parser = value_parser!(u16).range(1..=i64::from(MAX_JOBS)))]
+    jobs: Option<u16>,
     /// The budget of all trials together, with what they have spent so far
     #[arg(long, value_parser = parse_usd)]
     usd: Option<Usd>,
@@ -108,6 +112,7 @@ async fn run_trials(
     let mut draft = ExperimentDraft::read(loader, file).await?;
     draft.budget = args.usd;
     draft.equal_budget = args.equal_budget;
+    draft.jobs = args.jobs;
     let mut experiment = draft.validate(loader, repeat_mode(args.again)).await?;
     if args.dry_run {
         format.print(
@@ -166,6 +171,7 @@ async fn run_trials(
 fn size_json(experiment: &Experiment) -> Value {
     json!({
         "runs": experiment.design().run_count(),
+        "jobs": experiment.jobs(),
         "finished": experiment.finished_count(),
         "budget_usd_micros": experiment.budget(),
         "worst_case_usd_micros": experiment.worst_case_cost(),

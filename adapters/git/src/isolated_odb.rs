@@ -6,7 +6,7 @@
 //! contains what its commit adds to the base.
 
 use std::ffi::OsStr;
-use std::fs;
+use std::fs::{self, File};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -25,6 +25,11 @@ impl Repository {
     /// The objects of `base` are copied into `dir`, where a later call reuses them.
     pub fn isolated_at(&self, base: &CommitId, dir: &Path) -> Result<Self> {
         let objects = dir.join(base.as_str());
+        // Of the runs that start at the same time, one makes the copy while the others wait.
+        fs::create_dir_all(dir).with_path(dir)?;
+        let lock_path = objects.with_extension("lock");
+        let lock = File::create(&lock_path).with_path(&lock_path)?;
+        lock.lock().with_path(&lock_path)?;
         if !objects.exists() {
             let leaves = self.objects.leaves(self.tree_of(base)?, &root())?;
             self.objects.fetch_missing(blob_ids(&leaves))?;

@@ -5,6 +5,9 @@ use serde::Serialize;
 
 use crate::statistics::min_sample_size;
 
+/// The most trials that may run at once.
+pub const MAX_JOBS: u16 = 256;
+
 /// The highest acceptable probability that an experiment reports any difference between arms that
 /// are really equal.
 const OVERALL_ERROR_RATE: f64 = 0.05;
@@ -35,6 +38,17 @@ pub enum ResamplingUnit {
 }
 
 impl ExperimentDesign {
+    /// Returns a design whose arms and plans are named "0", "1" and so on.
+    #[cfg(test)]
+    pub(crate) fn numbered(arms: usize, plans: usize, trials: u32) -> Self {
+        let names = |count: usize| (0..count).map(|number| number.to_string()).collect();
+        Self {
+            arms: names(arms),
+            plans: names(plans),
+            trials,
+        }
+    }
+
     /// Returns the total number of trials, over all arms and plans.
     pub fn run_count(&self) -> usize {
         self.arms.len() * self.plans.len() * self.trials as usize

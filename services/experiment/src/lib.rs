@@ -13,11 +13,12 @@ mod design;
 mod file;
 mod results;
 mod runner;
+mod schedule;
 mod statistics;
 mod task_mining;
 
 pub use bundle_evaluation::BundleEvaluation;
-pub use design::{ExperimentDesign, ResamplingUnit};
+pub use design::{ExperimentDesign, MAX_JOBS, ResamplingUnit};
 pub use file::{ExperimentFile, grants_in};
 pub use results::{
     ArmComparison, ArmResult, Difference, EqualBudgetEstimate, ExperimentResults, PlanResult,

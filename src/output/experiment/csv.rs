@@ -43,6 +43,7 @@ pub fn arms_csv(results: &ExperimentResults) -> String {
                 or_empty(arm.equal_spend.map(|equal| equal.pass_rate)),
             ),
             ("on_frontier", arm.on_frontier.to_string()),
+            ("contended", summary.contended.to_string()),
         ]
     };
     write_csv(results.arms.iter().map(row))
@@ -70,6 +71,7 @@ pub fn trials_csv(results: &ExperimentResults) -> String {
             ("denials", trial.denials.to_string()),
             ("interventions", trial.interventions.to_string()),
             ("resumptions", trial.resumptions.to_string()),
+            ("contended", trial.contended.to_string()),
         ]
     };
     write_csv(results.runs.iter().map(row))

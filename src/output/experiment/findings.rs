@@ -4,6 +4,7 @@ use ropewalk_experiment::{ArmComparison, ExperimentResults, ResamplingUnit};
 use ropewalk_topology::text;
 
 use super::measures::{COST, MEASURES, Measure, PASS_RATE, WALL_TIME};
+use super::tables::CONTENTION_MARK;
 
 /// A conclusion that the results support.
 pub struct Finding {
@@ -129,6 +130,14 @@ pub fn caveats_of_finished_trials(results: &ExperimentResults) -> Vec<String> {
                 design.min_plans(),
             ),
         });
+    }
+    let contended = results.arms.iter().map(|arm| arm.summary.contended).sum();
+    if contended > 0 {
+        caveats.push(format!(
+            "times marked {CONTENTION_MARK} were measured under contention: {} ran beside other \
+             work, and might be faster alone",
+            text::count(contended, "trial")
+        ));
     }
     if !results.cost.exact {
         caveats.push("some costs are estimates".to_owned());

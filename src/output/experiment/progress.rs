@@ -17,8 +17,12 @@ use crate::output::{live_bar, status};
 /// Says how many runs an experiment has, what they can cost, and how many have already finished.
 pub fn introduction(experiment: &Experiment) -> String {
     let design = experiment.design();
+    let jobs = match experiment.jobs() {
+        1 => "one".to_owned(),
+        jobs => jobs.to_string(),
+    };
     let mut output = format!(
-        "experiment {:.8}: {} × {} × {} = {}, one at a time\n\
+        "experiment {:.8}: {} × {} × {} = {}, {jobs} at a time\n\
          budget {}; the runs' own limits add up to {}\n",
         experiment.id(),
         text::count(design.arms.len(), "arm"),
@@ -34,6 +38,13 @@ pub fn introduction(experiment: &Experiment) -> String {
     } else if finished > 0 {
         let spent = experiment.spent();
         _ = writeln!(output, "going on: {finished} finished, {spent} spent");
+    }
+    if let Some(budget) = experiment.reduced_trial_budget() {
+        _ = writeln!(
+            output,
+            "note: the trials that start first each get {budget} of the budget; one that needs \
+             more stops and goes on later, which a higher --usd avoids"
+        );
     }
     let pairs = design.plans.len() * design.trials as usize;
     if design.arms.len() > 1
@@ -67,7 +78,7 @@ impl Progress {
         Self { bar }
     }
 
-    /// Returns a watcher that shows what the current trial is doing. The watcher never blocks,
+    /// Returns a watcher that shows the latest activity of any trial. The watcher never blocks,
     /// because the bar is drawn by its own thread.
     pub fn watcher(&self) -> RunWatcher {
         let bar = self.bar.clone();
@@ -88,6 +99,8 @@ impl Progress {
     /// Shows that a trial has started or ended.
     pub fn show_event(&self, experiment: &Experiment, event: TrialEvent) {
         match event {
+            // With several trials at once, the message beside the name could come from any of them.
+            TrialEvent::Starting(_) if experiment.jobs() > 1 => {}
             TrialEvent::Starting(slot) => {
                 self.bar.set_prefix(trial_name(slot));
                 self.bar.set_message("");

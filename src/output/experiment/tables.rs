@@ -12,6 +12,9 @@ use crate::output::numbers::{milliseconds, money, percent};
 /// output has every k.
 const SHOWN_K: usize = 3;
 
+/// Follows each time that was measured under contention.
+pub const CONTENTION_MARK: &str = "*";
+
 pub const DIFFERENCES_TITLE: &str =
     "Paired differences, per trial (the intervals hold together at 95%)";
 
@@ -47,8 +50,14 @@ fn money_or_dash(usd: Option<Usd>) -> String {
     or_dash(usd.map(|usd| money(usd.micros() as f64)))
 }
 
-fn time_or_dash(ms: Option<u64>) -> String {
-    or_dash(ms.map(|ms| milliseconds(ms as f64)))
+/// Formats a time, with [`CONTENTION_MARK`] if other work may have made it longer.
+fn marked_time(ms: u64, is_contended: bool) -> String {
+    let mark = if is_contended { CONTENTION_MARK } else { "" };
+    format!("{}{mark}", milliseconds(ms as f64))
+}
+
+fn time_or_dash(summary: &TrialSummary, ms: Option<u64>) -> String {
+    or_dash(ms.map(|ms| marked_time(ms, summary.contended > 0)))
 }
 
 fn verified(summary: &TrialSummary) -> String {
@@ -102,8 +111,8 @@ pub fn outcomes(results: &ExperimentResults) -> Table {
             summary.violations.to_string(),
             summary.cost.to_string(),
             money_or_dash(summary.usd_micros_per_verified),
-            time_or_dash(summary.median_wall_ms),
-            time_or_dash(summary.p95_wall_ms),
+            time_or_dash(summary, summary.median_wall_ms),
+            time_or_dash(summary, summary.p95_wall_ms),
         ]
     };
     table("Outcomes", headers, results.arms.iter().map(row))
@@ -124,8 +133,8 @@ pub fn effort(results: &ExperimentResults) -> Table {
         let summary = &arm.summary;
         [
             arm.name.clone(),
-            time_or_dash(summary.median_critical_path_ms),
-            time_or_dash(summary.median_work_ms),
+            time_or_dash(summary, summary.median_critical_path_ms),
+            time_or_dash(summary, summary.median_work_ms),
             summary.attempts.to_string(),
             summary.turns.to_string(),
             summary.denials.to_string(),
@@ -170,9 +179,9 @@ pub fn by_plan(results: &ExperimentResults) -> Table {
             verified(summary),
             summary.violations.to_string(),
             summary.cost.to_string(),
-            time_or_dash(summary.median_wall_ms),
-            time_or_dash(summary.median_critical_path_ms),
-            time_or_dash(summary.median_work_ms),
+            time_or_dash(summary, summary.median_wall_ms),
+            time_or_dash(summary, summary.median_critical_path_ms),
+            time_or_dash(summary, summary.median_work_ms),
         ]
     };
     let rows = (0..results.design.plans.len())
@@ -254,7 +263,7 @@ pub fn trials(results: &ExperimentResults) -> Table {
             trial.slot.number.to_string(),
             trial_outcome(trial),
             trial.cost.to_string(),
-            milliseconds(trial.wall_ms as f64),
+            marked_time(trial.wall_ms, trial.contended),
         ]
     };
     let headers = [

@@ -28,6 +28,9 @@ fn a_trials_workers_can_use_git_and_find_neither_later_commits_nor_other_trials_
             .json()["arms"][0]["verified"],
         2
     );
+    let side_by_side = ["--json", "--again", "--jobs", "2"];
+    let results = experiment(&project, "trials = 4", &side_by_side).exits(0);
+    assert_eq!(results.json()["arms"][0]["verified"], 4);
     if can_run("grep -q landlock /sys/kernel/security/lsm || grep -q landlock /proc/kallsyms") {
         let plain = experiment(
             &project,

@@ -2,6 +2,7 @@
 
 mod history;
 mod isolation;
+mod jobs;
 
 use std::fs;
 use std::io::{BufRead, BufReader, Write};

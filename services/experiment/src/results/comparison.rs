@@ -193,19 +193,10 @@ pub(crate) fn pair_trials<'a>(
 #[cfg(test)]
 mod tests {
     use fastrand::Rng;
-    use ropewalk_topology::TrialSlot;
+    use ropewalk_topology::{TrialSlot, Usd};
 
     use super::*;
-
-    /// Returns a design whose arms and plans are named "0", "1" and so on.
-    fn design(arms: usize, plans: usize, trials: u32) -> ExperimentDesign {
-        let names = |count: usize| (0..count).map(|number| number.to_string()).collect();
-        ExperimentDesign {
-            arms: names(arms),
-            plans: names(plans),
-            trials,
-        }
-    }
+    use crate::schedule::{PendingTrial, Schedule};
 
     /// `outcome` gives whether a trial is verified, its cost and its wall time.
     fn compare(
@@ -223,6 +214,76 @@ mod tests {
     /// Draws from a distribution with a long tail, like those of real costs and times.
     fn skewed(rng: &mut Rng, scale: f64) -> u64 {
         (scale / (rng.f64() + 0.01)) as u64
+    }
+
+    fn has_clear_difference(comparisons: &[ArmComparison]) -> bool {
+        comparisons
+            .iter()
+            .flat_map(|arms| [&arms.pass_rate, &arms.usd_micros, &arms.wall_ms])
+            .any(|difference| difference.favours.is_some())
+    }
+
+    /// Runs identical arms through the real schedule, on a simulated machine with two cores. The
+    /// running trials share the cores, the machine gets slower as time passes, and a trial is held
+    /// up by each trial that started just before it. A trial that takes too long fails.
+    fn run_on_a_busy_machine(
+        design: &ExperimentDesign,
+        jobs: usize,
+        rng: &mut Rng,
+    ) -> Vec<TrialMetrics> {
+        let arm_budget = Usd::from_micros(1 << 30);
+        let mut schedule = Schedule::new(jobs, Usd::from_micros(1 << 40), []);
+        for slot in design.slots() {
+            schedule.add_waiting(PendingTrial {
+                slot,
+                arm_budget,
+                spent: Usd::ZERO,
+            });
+        }
+        let mut now_ms = 0;
+        // Each running trial has its slot, its start time and the work that it has left.
+        let mut running: Vec<(TrialSlot, u64, u64)> = Vec::new();
+        let mut finished = Vec::new();
+        loop {
+            let starting = std::iter::from_fn(|| schedule.start_next()).flatten();
+            for (place, funded) in (0..).zip(starting) {
+                let work = 1000 + skewed(rng, 100.0) + 50 * place;
+                running.push((funded.trial.slot, now_ms, work));
+            }
+            running.sort_by_key(|(.., work)| std::cmp::Reverse(*work));
+            let load = running.len().div_ceil(2) as u64;
+            let Some((slot, start_ms, work)) = running.pop() else {
+                return finished;
+            };
+            now_ms += work * load * (10_000 + now_ms.min(30_000)) / 10_000;
+            for (.., work_left) in &mut running {
+                *work_left -= work;
+            }
+            let wall_ms = now_ms - start_ms;
+            let cost = skewed(rng, 1e4);
+            schedule.end(&slot, Usd::from_micros(cost), false);
+            let is_verified = rng.f64() < 0.7 && wall_ms < 15_000;
+            finished.push(TrialMetrics::fake(slot, is_verified, cost, wall_ms));
+        }
+    }
+
+    #[test]
+    fn identical_arms_that_run_in_parallel_are_called_different_at_most_five_percent_of_the_time() {
+        for (arms, plans, trials, jobs) in [(2, 1, 7, 2), (2, 1, 9, 8), (2, 8, 1, 8), (2, 7, 3, 5)]
+        {
+            let design = ExperimentDesign::numbered(arms, plans, trials);
+            let mut rng = Rng::with_seed(7);
+            let mut finds_a_difference = || {
+                let trials = run_on_a_busy_machine(&design, jobs, &mut rng);
+                assert_eq!(trials.len(), design.run_count());
+                has_clear_difference(&ArmComparison::all(&design, &trials))
+            };
+            let detections = (0..1000).filter(|_| finds_a_difference()).count();
+            assert!(
+                detections <= 50,
+                "{design:?}, {jobs} jobs: {detections} of 1000"
+            );
+        }
     }
 
     /// Returns the fraction of simulated experiments that report any significant difference.
@@ -249,10 +310,7 @@ mod tests {
                     skewed(&mut rng, 1e3 / pass_rate),
                 )
             });
-            comparisons
-                .iter()
-                .flat_map(|arms| [&arms.pass_rate, &arms.usd_micros, &arms.wall_ms])
-                .any(|difference| difference.favours.is_some())
+            has_clear_difference(&comparisons)
         };
         let detections = (0..experiments).filter(|_| finds_a_difference()).count();
         detections as f64 / f64::from(experiments)
@@ -269,7 +327,11 @@ mod tests {
             (2, 7, 3),
             (3, 1, 9),
         ] {
-            let rate = detection_rate(&design(arms, plans, trials), 1000, |_| 0.0);
+            let rate = detection_rate(
+                &ExperimentDesign::numbered(arms, plans, trials),
+                1000,
+                |_| 0.0,
+            );
             assert!(
                 rate <= 0.05,
                 "{arms} arms, {plans} plans, {trials} trials: {rate}"
@@ -279,19 +341,21 @@ mod tests {
 
     #[test]
     fn arms_that_are_each_better_on_other_plans_do_not_differ_overall() {
-        let rate = detection_rate(&design(2, 8, 10), 400, |rng| 2.0 * rng.f64() - 1.0);
+        let rate = detection_rate(&ExperimentDesign::numbered(2, 8, 10), 400, |rng| {
+            2.0 * rng.f64() - 1.0
+        });
         assert!(rate <= 0.05, "{rate}");
     }
 
     #[test]
     fn a_large_difference_is_nearly_always_found() {
-        let rate = detection_rate(&design(2, 10, 5), 100, |_| 0.7);
+        let rate = detection_rate(&ExperimentDesign::numbered(2, 10, 5), 100, |_| 0.7);
         assert!(rate > 0.9, "{rate}");
     }
 
     #[test]
     fn a_few_pairs_that_agree_do_not_prove_equal_pass_rates() {
-        let comparison = compare(&design(2, 1, 8), |_| (true, 1, 1)).remove(0);
+        let comparison = compare(&ExperimentDesign::numbered(2, 1, 8), |_| (true, 1, 1)).remove(0);
         let interval = comparison.pass_rate.interval.unwrap();
         assert!(interval.low < -0.3 && interval.high > 0.3, "{interval:?}");
         assert_eq!(comparison.winner, None);
@@ -303,7 +367,7 @@ mod tests {
             "0" => (true, 900, 900),
             _ => (false, 100, 100),
         };
-        let comparison = compare(&design(2, 1, 7), outcome).remove(0);
+        let comparison = compare(&ExperimentDesign::numbered(2, 1, 7), outcome).remove(0);
         assert_eq!(comparison.winner.as_deref(), Some("0"));
         assert_eq!(comparison.wall_ms.favours.as_deref(), Some("1"));
         assert_eq!(
@@ -318,7 +382,7 @@ mod tests {
             "0" => (true, 900, 900),
             _ => (slot.number > 1, 100, 100),
         };
-        let comparison = compare(&design(2, 1, 7), outcome).remove(0);
+        let comparison = compare(&ExperimentDesign::numbered(2, 1, 7), outcome).remove(0);
         assert_eq!(comparison.wall_ms.favours.as_deref(), Some("1"));
         assert_eq!(comparison.winner, None);
     }

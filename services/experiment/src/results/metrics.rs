@@ -1,5 +1,7 @@
 //! Extracts the metrics of one trial from its log.
 
+use std::ops::Range;
+
 use ropewalk_topology::agent::AgentEvent;
 use ropewalk_topology::{
     Assessment, Cost, Event, EventRecord, FailureReason, Limits, PackageStatus, Run, RunId,
@@ -7,6 +9,7 @@ use ropewalk_topology::{
 };
 use serde::Serialize;
 
+use super::contention::active_periods;
 use super::work_time::WorkTime;
 
 /// How far a trial has got.
@@ -47,6 +50,9 @@ pub struct TrialMetrics {
     pub critical_path_ms: u64,
     /// The durations of all attempts and checks, added up.
     pub work_ms: u64,
+    /// Whether other work may have made the trial's times longer, because another trial ran at the
+    /// same time.
+    pub contended: bool,
     /// The number of attempts that were started, over all packages.
     pub attempts: u64,
     /// The number of model calls.
@@ -62,6 +68,12 @@ pub struct TrialMetrics {
     pub violations: Vec<String>,
     /// The first violation, or the first write that was refused before it could become one.
     pub incident: Option<String>,
+    /// Whether the trial is unfinished because it has used up its part of the shared budget.
+    #[serde(skip)]
+    pub(crate) needs_more_budget: bool,
+    /// When the trial was running, in milliseconds since the Unix epoch.
+    #[serde(skip)]
+    pub(super) active_periods: Vec<Range<u64>>,
 }
 
 impl TrialMetrics {
@@ -89,6 +101,7 @@ impl TrialMetrics {
             wall_ms: run.wall_ms(),
             critical_path_ms: work_time.critical_path_ms,
             work_ms: work_time.total_ms,
+            contended: false,
             attempts: count(&|event| matches!(event, Event::AttemptStarted { .. })),
             turns: count(&|event| matches!(event, Event::CallEnded(_))),
             denials: events().map(denial_count).sum(),
@@ -96,6 +109,8 @@ impl TrialMetrics {
             resumptions: starts.saturating_sub(1),
             violations: events().filter_map(Event::violation).collect(),
             incident: run.incident().map(str::to_owned),
+            needs_more_budget: false,
+            active_periods: active_periods(records),
         };
         if run.verdict().is_none() {
             metrics.mark_unfinished();
@@ -103,6 +118,7 @@ impl TrialMetrics {
             metrics.state = TrialState::Halted;
         } else if exhausted_shared_budget(run, &arm_limits) {
             metrics.mark_unfinished();
+            metrics.needs_more_budget = true;
         }
         metrics
     }
@@ -150,6 +166,7 @@ impl TrialMetrics {
             wall_ms,
             critical_path_ms: 0,
             work_ms: 0,
+            contended: false,
             attempts: 1,
             turns: 0,
             denials: 0,
@@ -157,17 +174,27 @@ impl TrialMetrics {
             resumptions: 0,
             violations: Vec::new(),
             incident: None,
+            needs_more_budget: false,
+            active_periods: Vec::new(),
         }
     }
 }
 
 /// Whether the run ran out of a budget that the experiment had set below the arm's own.
 fn exhausted_shared_budget(run: &Run, arm_limits: &Limits) -> bool {
-    run.limits().usd < arm_limits.usd
-        && run
-            .package_statuses()
-            .iter()
-            .any(|status| status.reason() == Some(FailureReason::Budget))
+    if run.limits().usd >= arm_limits.usd || !run.is_amendable() {
+        return false;
+    }
+    let statuses = run.package_statuses();
+    let mut reasons = statuses
+        .iter()
+        .filter_map(|status| status.reason())
+        .peekable();
+    if reasons.peek().is_none() {
+        // No package has failed, but there may have been no money for the planner or the judge.
+        return run.is_out_of_budget();
+    }
+    reasons.any(|reason| reason == FailureReason::Budget)
 }
 
 fn is_intervention(event: &Event, arm_limits: &Limits) -> bool {

@@ -1,6 +1,7 @@
 //! The results of an experiment, computed from the logs of its trials.
 
 mod comparison;
+mod contention;
 mod metrics;
 mod summary;
 mod work_time;
@@ -90,9 +91,10 @@ impl ExperimentResults {
         id: ExperimentId,
         design: ExperimentDesign,
         budget: Usd,
-        trials: Vec<TrialMetrics>,
+        mut trials: Vec<TrialMetrics>,
         notices: Vec<String>,
     ) -> Self {
+        contention::mark_overlapping(&mut trials);
         let mut arms: Vec<ArmResult> = design
             .arms
             .iter()

@@ -38,6 +38,8 @@ pub struct TrialSummary {
     pub median_critical_path_ms: Option<u64>,
     /// The median of [`TrialMetrics::work_ms`].
     pub median_work_ms: Option<u64>,
+    /// The number of trials that are [`TrialMetrics::contended`].
+    pub contended: usize,
     /// The sum of [`TrialMetrics::attempts`].
     pub attempts: u64,
     /// The sum of [`TrialMetrics::turns`].
@@ -85,6 +87,7 @@ impl TrialSummary {
             p95_wall_ms: quantile(counted().map(|trial| trial.wall_ms), 0.95),
             median_critical_path_ms: median(|trial| trial.critical_path_ms),
             median_work_ms: median(|trial| trial.work_ms),
+            contended: counted().filter(|trial| trial.contended).count(),
             attempts: total(|trial| trial.attempts),
             turns: total(|trial| trial.turns),
             denials: total(|trial| trial.denials),

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use ropewalk_actors::{Error, PlanLoader, default_layers, pin_images, read_up_to};
 use ropewalk_release::Bundle;
@@ -12,8 +13,9 @@ use ropewalk_topology::{
 use toml::Spanned;
 
 use super::plan_matrix::PlanMatrix;
+use super::trials::Trials;
 use super::{Experiment, load_trial};
-use crate::design::ExperimentDesign;
+use crate::design::{ExperimentDesign, MAX_JOBS};
 use crate::file::{Arm, BadPatch, ExperimentFile, MAX_PATCH_BYTES};
 
 /// The name of the single arm that runs a suite.
@@ -34,6 +36,8 @@ pub struct ExperimentDraft {
     /// A budget that replaces the own budget of every trial. It does not lower the budget of all
     /// trials together.
     pub equal_budget: Option<Usd>,
+    /// How many trials run at once, up to [`MAX_JOBS`]. The default is one.
+    pub jobs: Option<u16>,
 }
 
 /// A plan that every arm runs.
@@ -73,6 +77,7 @@ impl ExperimentDraft {
             arms: file.arms.clone(),
             budget: None,
             equal_budget: None,
+            jobs: None,
             file,
         };
         draft.plans = draft.read_plans(loader).await?;
@@ -162,6 +167,7 @@ impl ExperimentDraft {
             plans: self.plans.iter().map(|plan| plan.name.clone()).collect(),
             trials: self.trials,
         };
+        let jobs = self.job_count()?;
         let arm_plans = self.arm_plans(loader).await?;
         let fingerprint = self.fingerprint(&arm_plans, repository.root());
         let lock_name = format!("{fingerprint:.32}");
@@ -206,24 +212,41 @@ impl ExperimentDraft {
         }
         notices.extend(plans.warnings());
 
-        let mut experiment = Experiment {
+        let trials = Trials {
             id,
-            design,
             bases: bases.resolved,
             plans,
             answers: self.file.answers,
-            budget,
-            started: HashMap::new(),
-            halt_causes: HashMap::new(),
-            notices,
             repository: repository.clone(),
             store: store.clone(),
-            claim,
         };
-        for slot in experiment.design.slots() {
-            experiment.measure(&slot).await?;
+        let mut started = HashMap::new();
+        for slot in design.slots() {
+            if let Some(observation) = trials.observe(&slot).await? {
+                started.insert(observation.metrics.run.clone(), observation);
+            }
         }
-        Ok(experiment)
+        Ok(Experiment {
+            trials: Arc::new(trials),
+            design,
+            budget,
+            jobs,
+            started,
+            notices,
+            claim,
+        })
+    }
+
+    fn job_count(&self) -> Result<usize, Error> {
+        let jobs = usize::from(self.jobs.unwrap_or(1).clamp(1, MAX_JOBS));
+        let arms = self.arms.len();
+        if jobs > 1 && jobs < arms {
+            return Err(Error::refused(
+                format!("{jobs} jobs are too few for {arms} arms, whose trials start together"),
+                format!("ask for at least {arms} jobs, or for 1"),
+            ));
+        }
+        Ok(jobs)
     }
 
     /// Applies each arm's settings to each plan.
@@ -335,29 +358,41 @@ impl BaseResolver<'_> {
 
 /// Returns the id of the experiment to run, and its base commits if it has already started.
 ///
-/// Experiments with the same fingerprint are numbered from zero. One of them has started if its
-/// first trial is in the store, and that trial records the base commits.
+/// Experiments with the same fingerprint are numbered from zero.
 async fn choose_id(
     store: &Store,
     fingerprint: Digest,
     design: &ExperimentDesign,
     repeat: ExistingExperimentAction,
 ) -> Result<(ExperimentId, ResolvedBases), Error> {
-    let slots = design.slots();
-    let Some(first_slot) = slots.first() else {
-        return Err(Error::bug("an experiment has no arm"));
-    };
     let mut number = 0;
     let mut latest = None;
     loop {
         let id = ExperimentId::new(fingerprint, number);
-        let Some((run, _)) = load_trial(store, &id.run(first_slot)).await? else {
+        let Some(bases) = recorded_bases(store, &id, design).await? else {
             return Ok(match latest {
                 Some(latest) if repeat == ExistingExperimentAction::Resume => latest,
                 _ => (id, ResolvedBases::new()),
             });
         };
-        latest = run.trial().map(|trial| (id, trial.bases.clone()));
+        latest = Some((id, bases));
         number += 1;
     }
+}
+
+/// Returns an experiment's base commits, or `None` if it has not started. Each of the trials that
+/// start first records them.
+async fn recorded_bases(
+    store: &Store,
+    id: &ExperimentId,
+    design: &ExperimentDesign,
+) -> Result<Option<ResolvedBases>, Error> {
+    for slot in design.slots().iter().take(MAX_JOBS.into()) {
+        if let Some((run, _)) = load_trial(store, &id.run(slot)).await?
+            && let Some(trial) = run.trial().filter(|trial| !trial.bases.is_empty())
+        {
+            return Ok(Some(trial.bases.clone()));
+        }
+    }
+    Ok(None)
 }

@@ -1,57 +1,36 @@
-//! Runs the trials of a validated experiment, one at a time and within a shared budget.
+//! Runs the trials of a validated experiment within a shared budget, and collects their results.
 
 use std::collections::HashMap;
 use std::fs;
 use std::sync::Arc;
 
-use ropewalk_actors::{
-    Assignment, Error, RunWatcher, StartMode, Supervisor, check_agents, trial_isolation,
-};
-use ropewalk_git::Repository;
-use ropewalk_store::{RunClaim, Store};
-use ropewalk_topology::{
-    Cost, Event, ExperimentId, Isolation, Limits, Plan, ResolvedBases, Run, RunId, StopReason,
-    Trial, TrialSlot, Usd, text,
-};
-use tokio_util::sync::CancellationToken;
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use ropewalk_actors::{Error, check_agents, trial_isolation};
+use ropewalk_store::RunClaim;
+use ropewalk_topology::{Cost, ExperimentId, Plan, RunId, TrialSlot, Usd, text};
 
-use super::load_trial;
-use super::plan_matrix::PlanMatrix;
+use super::trials::{Observation, TrialRunner, TrialStart, Trials};
 use crate::design::ExperimentDesign;
 use crate::results::{ExperimentResults, TrialMetrics};
+use crate::schedule::{FundedTrial, PendingTrial, Schedule};
 
 const NO_SANDBOX_NOTICE: &str =
     "trials ran with no sandbox, so their workers could read answers and hidden tests";
 
 /// A validated experiment. No other process can run it while this value exists.
 pub struct Experiment {
-    pub(super) id: ExperimentId,
+    pub(super) trials: Arc<Trials>,
     pub(super) design: ExperimentDesign,
-    pub(super) bases: ResolvedBases,
-    pub(super) plans: PlanMatrix,
-    /// The answer that an agent gets if it asks a question, by the name of its plan.
-    pub(super) answers: HashMap<String, String>,
     /// What all trials may spend together. It may differ each time that the experiment is resumed.
     pub(super) budget: Usd,
-    /// The latest metrics of each trial that has started.
-    pub(super) started: HashMap<RunId, TrialMetrics>,
-    /// Why each halted trial halted.
-    pub(super) halt_causes: HashMap<RunId, String>,
+    /// How many trials run at once. This too may differ each time.
+    pub(super) jobs: usize,
+    /// The latest observation of each trial that has started.
+    pub(super) started: HashMap<RunId, Observation>,
     pub(super) notices: Vec<String>,
-    pub(super) repository: Repository,
-    pub(super) store: Store,
     /// The lock that keeps other processes from running this experiment.
     pub(super) claim: RunClaim,
-}
-
-/// What an experiment needs from its caller in order to run trials.
-pub struct TrialRunner<'a> {
-    /// Drives each trial as an ordinary run.
-    pub supervisor: &'a Supervisor,
-    /// Cancelling this token stops the experiment so that it can be resumed.
-    pub interrupt: &'a CancellationToken,
-    /// Receives the live updates of every trial.
-    pub watcher: RunWatcher,
 }
 
 /// The progress of an experiment, as it is reported to the caller.
@@ -66,7 +45,7 @@ pub enum TrialEvent<'a> {
 impl Experiment {
     /// Returns the id, which stays the same when the experiment is resumed.
     pub fn id(&self) -> &ExperimentId {
-        &self.id
+        &self.trials.id
     }
 
     /// Returns the name of the claim that is held in the store for as long as this value exists.
@@ -84,22 +63,34 @@ impl Experiment {
         self.budget
     }
 
+    /// Returns how many trials run at once.
+    pub fn jobs(&self) -> usize {
+        self.jobs
+    }
+
     /// Returns what the trials have spent so far, including before the experiment was resumed.
     pub fn spent(&self) -> Cost {
-        self.started.values().map(|trial| trial.cost).sum()
+        self.metrics().map(|trial| trial.cost).sum()
     }
 
     /// Returns the number of trials that have finished.
     pub fn finished_count(&self) -> usize {
-        let trials = self.started.values();
-        trials.filter(|trial| trial.is_finished()).count()
+        self.metrics().filter(|trial| trial.is_finished()).count()
     }
 
     /// Returns what the experiment would cost if every trial used up its own budget.
     pub fn worst_case_cost(&self) -> Usd {
         let slots = self.design.slots();
-        let budgets = slots.iter().map(|slot| self.arm_limits(slot).usd);
+        let budgets = slots.iter().map(|slot| self.trials.arm_limits(slot).usd);
         budgets.fold(Usd::ZERO, |total, budget| total + budget)
+    }
+
+    /// Returns what the next trial would be given of the shared budget, if that is less than it
+    /// could have by running alone.
+    pub fn reduced_trial_budget(&self) -> Option<Usd> {
+        let FundedTrial { trial, limit } = self.schedule().start_next()?.pop()?;
+        let alone = trial.spent + self.budget.saturating_sub(self.spent().usd);
+        (limit < trial.arm_budget.min(alone)).then_some(limit)
     }
 
     /// Returns warnings about the experiment's setup.
@@ -114,32 +105,36 @@ impl Experiment {
         runner: &TrialRunner<'_>,
         mut on_event: impl FnMut(&Self, TrialEvent),
     ) -> Result<(), Error> {
-        for plan in self.plans.all_plans() {
+        for plan in self.trials.plans.all_plans() {
             check_agents(plan)?;
         }
         let result = self.run_remaining_trials(runner, &mut on_event).await;
         // The isolated copies of the repository can go, because a resumed trial makes them again.
-        _ = fs::remove_dir_all(trial_isolation::base_copies_dir(&self.store, &self.id));
+        _ = fs::remove_dir_all(trial_isolation::base_copies_dir(
+            &self.trials.store,
+            self.id(),
+        ));
         result
     }
 
     /// Computes the results of the trials that have started so far.
     pub fn results(&self) -> ExperimentResults {
-        let trials: Vec<TrialMetrics> = self
-            .design
-            .slots()
-            .iter()
-            .filter_map(|slot| self.started.get(&self.id.run(slot)).cloned())
-            .collect();
+        let slots = self.design.slots();
+        let observations = Vec::from_iter(slots.iter().filter_map(|slot| self.observation(slot)));
+        let trials = Vec::from_iter(observations.iter().map(|it| it.metrics.clone()));
 
         let mut notices = self.notices.clone();
-        let first_halt = trials
+        if observations.iter().any(|trial| trial.had_no_sandbox) {
+            notices.push(NO_SANDBOX_NOTICE.to_owned());
+        }
+        let halts: Vec<_> = observations
             .iter()
-            .find_map(|trial| self.halt_causes.get_key_value(&trial.run));
-        if let Some((run, cause)) = first_halt {
+            .filter_map(|trial| Some((&trial.metrics.run, trial.halt_cause.as_ref()?)))
+            .collect();
+        if let Some((run, cause)) = halts.first() {
             notices.push(format!(
                 "{} halted without being verified; the first is {}: {cause}",
-                text::count(self.halt_causes.len(), "trial"),
+                text::count(halts.len(), "trial"),
                 run.short()
             ));
         }
@@ -154,7 +149,7 @@ impl Experiment {
             ));
         }
         ExperimentResults::new(
-            self.id.clone(),
+            self.id().clone(),
             self.design.clone(),
             self.budget,
             trials,
@@ -169,152 +164,84 @@ impl Experiment {
 
     /// Returns the validated plans of the arm at `index`, or none if there is no such arm.
     pub(crate) fn plans_of_arm(&self, index: usize) -> Vec<&Plan> {
-        self.plans.plans_of_arm(index)
+        self.trials.plans.plans_of_arm(index)
     }
 
     pub(crate) fn has_started(&self) -> bool {
         !self.started.is_empty()
     }
 
+    /// After an error no further trial starts, but those that are under way run to their end.
     async fn run_remaining_trials(
         &mut self,
         runner: &TrialRunner<'_>,
         on_event: &mut impl FnMut(&Self, TrialEvent),
     ) -> Result<(), Error> {
-        for (index, slot) in self.design.slots().into_iter().enumerate() {
-            let run_id = self.id.run(&slot);
-            if self
-                .started
-                .get(&run_id)
-                .is_some_and(TrialMetrics::is_finished)
+        let trials = self.trials.clone();
+        let trials = &*trials;
+        let mut schedule = self.schedule();
+        let mut running = FuturesUnordered::new();
+        let mut first_error = None;
+        // This loop must wait for nothing but `running`. While it waited for anything else, the
+        // trials would stand still, and one of them could be holding a lock in the store.
+        loop {
+            while first_error.is_none()
+                && !runner.interrupt.is_cancelled()
+                && let Some(group) = schedule.start_next()
             {
+                for funded in group {
+                    let start = self.start_of(funded);
+                    on_event(self, TrialEvent::Starting(&start.slot));
+                    running.push(async move { (trials.run(runner, &start).await, start.slot) });
+                }
+            }
+            match running.next().await {
+                None => return first_error.map_or(Ok(()), Err),
+                Some((Err(error), _)) => first_error = first_error.or(Some(error)),
+                Some((Ok(None), slot)) => schedule.end(&slot, Usd::ZERO, false),
+                Some((Ok(Some(observation)), slot)) => {
+                    let metrics = observation.metrics.clone();
+                    schedule.end(&slot, metrics.cost.usd, metrics.needs_more_budget);
+                    self.started.insert(metrics.run.clone(), observation);
+                    on_event(self, TrialEvent::Ended(&metrics));
+                }
+            }
+        }
+    }
+
+    /// Returns a schedule of the trials that have not finished.
+    fn schedule(&self) -> Schedule {
+        let costs = self.metrics().map(|trial| trial.cost.usd);
+        let mut schedule = Schedule::new(self.jobs, self.budget, costs);
+        for slot in self.design.slots() {
+            let metrics = self.observation(&slot).map(|trial| &trial.metrics);
+            if metrics.is_some_and(TrialMetrics::is_finished) {
                 continue;
             }
-            if runner.interrupt.is_cancelled() || self.spent().usd >= self.budget {
-                break;
-            }
-            on_event(self, TrialEvent::Starting(&slot));
-            // Only the first trial records the base commits, which a resumed experiment reads.
-            let bases = if index == 0 {
-                self.bases.clone()
-            } else {
-                ResolvedBases::new()
-            };
-            let trial = Trial {
-                experiment: self.id.clone(),
+            schedule.add_waiting(PendingTrial {
+                arm_budget: self.trials.arm_limits(&slot).usd,
+                spent: metrics.map_or(Usd::ZERO, |trial| trial.cost.usd),
                 slot,
-                bases,
-            };
-            self.run_trial(runner, &trial).await?;
-            if let Some(metrics) = self.started.get(&run_id) {
-                on_event(self, TrialEvent::Ended(metrics));
-            }
+            });
         }
-        Ok(())
+        schedule
     }
 
-    /// Drives one trial and measures it. If its agent asks a question that the experiment file has
-    /// an answer for, the trial gets the answer and continues.
-    async fn run_trial(&mut self, runner: &TrialRunner<'_>, trial: &Trial) -> Result<(), Error> {
-        let run = self.drive(runner, trial).await?;
-        if let Some(answer) = self.pending_answer(&trial.slot, &run)
-            && !runner.interrupt.is_cancelled()
-        {
-            self.store.post_request(run.id(), &answer).await?;
-            self.measure(&trial.slot).await?;
-            self.drive(runner, trial).await?;
+    fn start_of(&self, FundedTrial { trial, limit }: FundedTrial) -> TrialStart {
+        TrialStart {
+            is_new: self.observation(&trial.slot).is_none(),
+            // Any of the trials that start first may be the only one that is stored before a kill.
+            records_bases: !self.has_started(),
+            slot: trial.slot,
+            limit,
         }
-        self.measure(&trial.slot).await
     }
 
-    /// Starts or resumes the trial's run, and waits until it stops.
-    async fn drive(&self, runner: &TrialRunner<'_>, trial: &Trial) -> Result<Run, Error> {
-        let run_id = self.id.run(&trial.slot);
-        let Some(claim) = self.store.claim(&run_id).await? else {
-            let cause = format!("another process is driving trial {}", run_id.short());
-            return Err(Error::refused(cause, "wait for it to end"));
-        };
-        let assignment = Assignment {
-            claim,
-            start: self.prepare_start(&run_id, trial).await?,
-            repository: self.repository.clone(),
-            watcher: runner.watcher.clone(),
-            interrupt: runner.interrupt.clone(),
-        };
-        runner.supervisor.drive(assignment).await
+    fn observation(&self, slot: &TrialSlot) -> Option<&Observation> {
+        self.started.get(&self.id().run(slot))
     }
 
-    /// Decides how the trial starts, and sets its budget.
-    ///
-    /// The run's own budget is what enforces the experiment's. It is the arm's budget, or what the
-    /// experiment has left if that is less.
-    async fn prepare_start(&self, run_id: &RunId, trial: &Trial) -> Result<StartMode, Error> {
-        let arm_budget = self.arm_limits(&trial.slot).usd;
-        let remaining = self.budget.saturating_sub(self.spent().usd);
-        let Some((run, _)) = load_trial(&self.store, run_id).await? else {
-            let mut new_run = self.plans.get(&trial.slot).clone();
-            new_run.trial = Some(Arc::new(trial.clone()));
-            Arc::make_mut(&mut new_run.plan).limits.usd = arm_budget.min(remaining);
-            return Ok(StartMode::New(new_run));
-        };
-
-        let limits = run.limits();
-        let budget = arm_budget.min(run.cost().usd + remaining);
-        let is_raised_by_user = limits.usd > arm_budget;
-        if limits.usd != budget && !is_raised_by_user && run.is_amendable() {
-            let amendment = Event::LimitsAmended {
-                usd_micros: budget,
-                attempts: limits.attempts,
-            };
-            self.store.post_request(run_id, &amendment).await?;
-        }
-        Ok(StartMode::Stored)
-    }
-
-    /// Returns the event that answers the trial's open question. A trial gets its plan's answer
-    /// only once, and the answer never grants access to more paths.
-    fn pending_answer(&self, slot: &TrialSlot, run: &Run) -> Option<Event> {
-        let answer = self.answers.get(&slot.plan)?;
-        let mut packages = run.plan().packages.keys();
-        if packages.any(|package| !run.package_state(package).answers.is_empty()) {
-            return None;
-        }
-        let (_, event) = run
-            .approval_requests(None, Some(answer), false)
-            .ok()?
-            .pop()?;
-        Some(event)
-    }
-
-    /// Updates the trial's metrics from its stored log, if the trial has started.
-    pub(super) async fn measure(&mut self, slot: &TrialSlot) -> Result<(), Error> {
-        let run_id = self.id.run(slot);
-        let Some((run, records)) = load_trial(&self.store, &run_id).await? else {
-            return Ok(());
-        };
-        if let Some(StopReason::Halted { cause, .. }) = run.stop_reason() {
-            self.halt_causes.insert(run_id.clone(), cause.clone());
-        } else {
-            self.halt_causes.remove(&run_id);
-        }
-        if run.isolation() == Some(Isolation::None)
-            && !self
-                .notices
-                .iter()
-                .any(|notice| notice == NO_SANDBOX_NOTICE)
-        {
-            self.notices.push(NO_SANDBOX_NOTICE.to_owned());
-        }
-        let mut metrics = TrialMetrics::of(slot.clone(), self.arm_limits(slot), &run, &records);
-        if self.pending_answer(slot, &run).is_some() {
-            metrics.mark_unfinished();
-        }
-        self.started.insert(run_id, metrics);
-        Ok(())
-    }
-
-    /// Returns the limits that the trial's arm gives it, regardless of the shared budget.
-    fn arm_limits(&self, slot: &TrialSlot) -> Limits {
-        self.plans.get(slot).plan.limits
+    fn metrics(&self) -> impl Iterator<Item = &TrialMetrics> {
+        self.started.values().map(|trial| &trial.metrics)
     }
 }

@@ -6,13 +6,15 @@
 mod draft;
 mod experiment;
 mod plan_matrix;
+mod trials;
 
 use ropewalk_actors::Error;
 use ropewalk_store::Store;
 use ropewalk_topology::{EventRecord, Run, RunId};
 
 pub use self::draft::{ExistingExperimentAction, ExperimentDraft};
-pub use self::experiment::{Experiment, TrialEvent, TrialRunner};
+pub use self::experiment::{Experiment, TrialEvent};
+pub use self::trials::TrialRunner;
 
 /// Returns a trial's run and its log, or `None` if the trial has not started.
 pub(crate) async fn load_trial(
