@@ -33,10 +33,10 @@ fn the_demo_proves_a_fix_and_says_that_it_is_scripted() {
 #[test]
 fn every_example_is_verified() {
     let examples = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("examples")).unwrap();
-    // The tests in `experiments` run the example that is an experiment.
+    // Other tests cover the examples that are experiments, and the one for Prometheus.
     let examples = examples.map(|entry| entry.unwrap().path());
     let examples: Vec<_> = examples
-        .filter(|path| !path.join("experiment.toml").exists())
+        .filter(|path| !path.join("experiment.toml").exists() && !path.ends_with("prometheus"))
         .collect();
     assert!(!examples.is_empty());
     for example in examples {
