@@ -26,7 +26,9 @@ export function usd(micros: number): string {
 /** Formats a cost. An estimate starts with `~`. */
 export const cost = (spent: Cost) => (spent.exact ? "" : "~") + usd(spent.usd_micros);
 
+/** Returns an empty text if no tokens were counted, as for a command that reports only dollars. */
 export function tokens(spent: Cost): string {
+  if (spent.input_tokens + spent.output_tokens === 0) return "";
   const input = compactFormat.format(spent.input_tokens);
   const output = compactFormat.format(spent.output_tokens);
   return `${input} in, ${output} out`;

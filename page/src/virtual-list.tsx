@@ -14,6 +14,8 @@ interface VirtualListProps<T> {
   height: number;
   /** The index of a row to scroll into view. */
   reveal?: number;
+  /** The index of a row that is in view at first, unless `reveal` is given. */
+  revealAtFirst?: number;
   /** The width of the content, as a multiple of the available width. */
   width?: number;
   head?: ComponentChildren;
@@ -24,16 +26,20 @@ export function VirtualList<T>({
   row,
   height,
   reveal = -1,
+  revealAtFirst = -1,
   width = 1,
   head,
 }: VirtualListProps<T>) {
   const container = useRef<HTMLDivElement>(null);
+  const isNew = useRef(true);
   const [topRow, setTopRow] = useState(0);
   useLayoutEffect(() => {
     const element = container.current;
-    const offsetPx = reveal * ROW_PX - (element?.scrollTop ?? 0);
-    if (element && reveal >= 0 && (offsetPx < 0 || offsetPx > (height - 1) * ROW_PX)) {
-      element.scrollTop = (reveal - height / 2) * ROW_PX;
+    const index = reveal < 0 && isNew.current ? revealAtFirst : reveal;
+    isNew.current = false;
+    const offsetPx = index * ROW_PX - (element?.scrollTop ?? 0);
+    if (element && index >= 0 && (offsetPx < 0 || offsetPx > (height - 1) * ROW_PX)) {
+      element.scrollTop = (index - height / 2) * ROW_PX;
     }
   }, [reveal, height]);
   const first = Math.max(0, Math.min(topRow, items.length - height) - OVERSCAN_ROWS);

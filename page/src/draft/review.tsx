@@ -43,14 +43,12 @@ export function DraftReview({ error }: { error?: Error }) {
           </Card>
           <Card id="terms" title="Criteria, checks and permissions">
             <div class="stack padded">
-              {run.criteria.length > 0 && (
-                <>
-                  <h3>What has to be true of the result</h3>
-                  <Facts facts={run.criteria} />
-                  <h3>Limits and permissions</h3>
-                </>
+              {(run.contract || run.criteria.length > 0) && (
+                <h3>What has to be true of the result</h3>
               )}
-              <Facts facts={[run.contract && ["Contract", run.contract], ...run.permissions]} />
+              <Facts facts={[run.contract && ["Contract", run.contract], ...run.criteria]} />
+              <h3>Limits and permissions</h3>
+              <Facts facts={run.permissions} />
             </div>
           </Card>
         </div>

@@ -87,11 +87,13 @@ export const File = memo((props: FileProps) => {
           </span>
         ))}
         <span class="packages">
-          {file.packages.length > 0 && "by"}
-          {file.packages.map((id) => (
-            <a key={id} href={packageLink(run, id)} title={`Package ${id} changed this file`}>
-              {id}
-            </a>
+          {file.packages.map((id, position) => (
+            <span key={id}>
+              {position === 0 ? "by " : ", "}
+              <a href={packageLink(run, id)} title={`Package ${id} changed this file`}>
+                {id}
+              </a>
+            </span>
           ))}
         </span>
         {editor && !onWholeFile && (

@@ -3,7 +3,7 @@
 import { isSaved } from "../api";
 import { count, toneOf } from "../format";
 import { link } from "../route";
-import { eventAt, useRun } from "../run/context";
+import { eventAt, laneName, needsUser, useRun } from "../run/context";
 
 export function Progress() {
   const run = useRun();
@@ -23,8 +23,12 @@ export function Progress() {
         {isUnderWay && !isSaved && "The change appears here when the run ends."}
         {report.partial && "The work of those that passed is below. It cannot be merged."}
       </p>
-      {run.requests.length > 0 && <p>The run is waiting for your answer or approval.</p>}
-      {failure && <p>{failure.description}</p>}
+      {needsUser(run) && <p>The run is waiting for your answer or approval.</p>}
+      {failure && (
+        <p>
+          {laneName(run, failure.lane)}: {failure.description}
+        </p>
+      )}
       {!report.partial && run.reasons.map((reason) => <p key={reason}>{reason}</p>)}
       <p>
         <a href={link("runs", run.id)}>

@@ -55,7 +55,9 @@ export function Approval({ request }: { request: Request }) {
       {question !== null && <blockquote>{question.trim()}</blockquote>}
       {attempt && (
         <p>
-          <a href={eventLink(run, attempt.started)}>Read its change</a>{" "}
+          <a href={eventLink(run, attempt.started)}>
+            {question === null ? "Read its change" : "Read its work so far"}
+          </a>{" "}
           <small>from {attempt.name}</small>
         </p>
       )}

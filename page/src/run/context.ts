@@ -66,6 +66,9 @@ export const spanName = (run: Run, span: SpanView) =>
 export const outcomePosition = (span: SpanView) => span.decided ?? span.ended ?? span.started;
 export const outcomeEvent = (run: Run, span: SpanView) => eventAt(run.rows, outcomePosition(span));
 
+/** Whether the run is waiting for an answer or an approval. */
+export const needsUser = (run: Run) => run.requests.length + run.refused_hosts.length > 0;
+
 export const isRunning = (run: Run, span: SpanView) =>
   span.to_ms === null && run.state === "running";
 export const spanMs = (run: Run, span: SpanView) => (span.to_ms ?? clockMs(run)) - span.from_ms;

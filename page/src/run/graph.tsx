@@ -1,7 +1,7 @@
 // The graph of packages, which shows their states and why each depends on another.
 
 import { Graph as Dag, layout, type Point } from "@dagrejs/dagre";
-import { useMemo } from "preact/hooks";
+import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
 import { Card } from "../components";
 import type { Dependency } from "../documents";
 import { cost, count, toneOf } from "../format";
@@ -99,7 +99,7 @@ export function Graph() {
   const run = useRun();
   const { packages } = run.report;
   const isLarge = packages.length > MAX_DRAWN;
-  const notable = ["failed", "running"].map((wanted) =>
+  const notable = ["waiting for you", "failed", "running"].map((wanted) =>
     packages.find(({ state }) => state === wanted),
   );
   const focus = run.selectedPackage ?? (notable.find(Boolean) ?? packages[0])?.id ?? "";
@@ -112,6 +112,16 @@ export function Graph() {
   const size = useMemo(() => nodeSize(nameLength), [nameLength]);
   const dag = useMemo(() => layOut(JSON.parse(edgesJson), size), [edgesJson, size]);
   const { width, height } = dag.graph();
+  // The drawing may be larger than its box. A small graph never changes, so it is scrolled only once.
+  const [firstFocus] = useState(focus);
+  const centred = isLarge ? focus : firstFocus;
+  const drawing = useRef<HTMLDivElement>(null);
+  useLayoutEffect(() => {
+    const box = drawing.current;
+    if (!box || !dag.hasNode(centred)) return;
+    const { x, y } = dag.node(centred);
+    box.scrollTo(x - box.clientWidth / 2, y - box.clientHeight / 2);
+  }, [dag, centred]);
 
   const states = new Map<string, number>();
   for (const { state } of packages) states.set(state, (states.get(state) ?? 0) + 1);
@@ -126,7 +136,7 @@ export function Graph() {
         {packages.length === 0 && <p class="muted">The plan has no packages yet.</p>}
         {isLarge && <PackageGrid focus={focus} />}
         {edges.length > 0 && (
-          <div class="drawing">
+          <div ref={drawing} class="drawing">
             <div style={{ width: `${width}px`, height: `${height}px` }}>
               <svg
                 width={width}

@@ -205,7 +205,7 @@ function SpanPanel({ span, details }: { span: SpanView; details: LaneDetails }) 
         facts={[
           ["Time", span.is_critical ? `${elapsed}, on the critical path` : elapsed],
           !span.check && ["Cost", cost(span.cost)],
-          !span.check && ["Tokens", tokens(span.cost)],
+          tokens(span.cost) && ["Tokens", tokens(span.cost)],
         ]}
       />
       {isRunning(run, span) && !isSaved && <LiveSpanView span={span} />}

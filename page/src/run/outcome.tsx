@@ -3,10 +3,19 @@
 import { isSaved } from "../api";
 import { Alert, CopyButton, StateBadge } from "../components";
 import { cost, count, date, duration, toneOf, usd, wholeDuration } from "../format";
-import { useKeys } from "../route";
+import { link, useKeys } from "../route";
 import { Approval, HostApproval, RunControls, SentRequests } from "./actions";
 import { OutputTail } from "./attachments";
-import { clockMs, eventAt, eventLink, laneName, spanMs, spanName, useRun } from "./context";
+import {
+  clockMs,
+  eventAt,
+  eventLink,
+  laneName,
+  needsUser,
+  spanMs,
+  spanName,
+  useRun,
+} from "./context";
 
 /** The heading for a run that has no unrecovered failure, by the state of the run. */
 const HEADINGS: Record<string, string> = {
@@ -41,6 +50,15 @@ export function Outcome() {
               </>
             )}
             {date(run.admitted_at_ms)}
+            {report.parent && (
+              <>
+                {" "}
+                · continues{" "}
+                <a href={isSaved ? undefined : link("runs", report.parent)}>
+                  run {report.parent.slice(0, 8)}
+                </a>
+              </>
+            )}
           </p>
           <h1>{report.goal}</h1>
         </div>
@@ -73,22 +91,26 @@ function Cause() {
   const reasons = run.reasons.filter(
     (reason) => reason.toLowerCase() !== event?.description.toLowerCase(),
   );
+  // The request quotes the question with its line breaks, so it is not repeated here.
+  const id = event && run.lanes[event.lane]?.package;
+  const isQuestion =
+    event?.severity === "warning" &&
+    run.requests.some((request) => request.package === id && request.question !== null);
+  let heading = HEADINGS[run.state] ?? "No unresolved failure";
+  if (isUnrecovered)
+    heading = isQuestion ? "Why it is waiting" : "The earliest thing that went wrong";
   const failureLink = event && (
     <a class="event-link" href={eventLink(run, failure.event)}>
       <small>
         {failure.is_recovered && "The first failure, which the run recovered from: "}
         {laneName(run, event.lane)} at {duration(event.clockMs)}
       </small>
-      {event.description}
+      {isUnrecovered && isQuestion ? "The agent has asked a question." : event.description}
     </a>
   );
   return (
     <section id="cause" class={`card note ${isUnrecovered ? event?.severity : toneOf(run.state)}`}>
-      <h2>
-        {isUnrecovered
-          ? "The earliest thing that went wrong"
-          : (HEADINGS[run.state] ?? "No unresolved failure")}
-      </h2>
+      <h2>{heading}</h2>
       {isUnrecovered && failureLink}
       {isUnrecovered && failure.output && (
         <OutputTail name={failure.output} event={failure.event} />
@@ -152,24 +174,36 @@ function NextSteps() {
   // A request that waits for a daemon is about to reopen the run, whatever its verdict.
   const isOpen =
     run.report.verdict === null || (run.state === "queued" && run.sent_requests.length > 0);
+  const isWaiting = needsUser(run);
+  const commands = run.next_steps.map(([command, why]) => (
+    <div key={command} class="command">
+      <span class="what">
+        <small>{why}</small>
+        <code>{command}</code>
+      </span>
+      <CopyButton text={command} />
+    </div>
+  ));
   return (
-    <section id="next" class="card note">
-      <h2>What to do next</h2>
+    <section id="next" class={`card note ${isWaiting ? "needs-user" : ""}`}>
+      <h2>{isWaiting ? "This run needs you" : "What to do next"}</h2>
+      {isWaiting && run.report.verdict !== null && (
+        <p class="muted">It counts as {run.report.verdict} for now, and goes on once you reply.</p>
+      )}
       {run.action_failure && <Alert error={new Error(run.action_failure)} />}
       {run.requests.map((request) => (
         <Approval key={request.package} request={request} />
       ))}
       {run.refused_hosts.length > 0 && <HostApproval />}
       <SentRequests />
-      {run.next_steps.map(([command, why]) => (
-        <div key={command} class="command">
-          <span class="what">
-            <small>{why}</small>
-            <code>{command}</code>
-          </span>
-          <CopyButton text={command} />
-        </div>
-      ))}
+      {isWaiting && !isSaved && commands.length > 0 ? (
+        <details>
+          <summary>Commands for a terminal</summary>
+          <div class="stack">{commands}</div>
+        </details>
+      ) : (
+        commands
+      )}
       {run.next_steps.length + run.requests.length + run.sent_requests.length === 0 && (
         <p class="muted">
           Nothing. The run{" "}

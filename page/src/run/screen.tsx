@@ -51,12 +51,18 @@ export function LiveRun({ id, selection }: { id: string; selection: string[] }) 
   return <Screen overview={value} selection={selection} error={error} />;
 }
 
-/** If a supervisor dies, the log still says that its packages are running. This corrects that. */
-function withInterruptedPackages({ report, state }: Overview): Overview["report"] {
-  if (state === "running") return report;
-  const packages = report.packages.map((entry) =>
-    ["running", "checking"].includes(entry.state) ? { ...entry, state: "interrupted" } : entry,
-  );
+/**
+ * Corrects two states that would mislead. The log counts a package that waits for the user as
+ * failed. If a supervisor dies, the log still says that its packages are running.
+ */
+function withShownStates({ report, state, requests }: Overview): Overview["report"] {
+  const packages = report.packages.map((entry) => {
+    if (requests.some((request) => request.package === entry.id)) {
+      return { ...entry, state: "waiting for you" };
+    }
+    const isCutOff = state !== "running" && ["running", "checking"].includes(entry.state);
+    return isCutOff ? { ...entry, state: "interrupted" } : entry;
+  });
   return { ...report, packages };
 }
 
@@ -79,7 +85,7 @@ function Screen({
   const run: Run = useMemo(
     () => ({
       ...overview,
-      report: withInterruptedPackages(overview),
+      report: withShownStates(overview),
       id: overview.report.run,
       selectedEvent: kind === "event" ? Number(name) - 1 : undefined,
       selectedPackage: kind === "package" ? name : undefined,

@@ -165,6 +165,11 @@ export function Timeline() {
     </>
   );
   const reveal = tracks.findIndex(({ lane }) => lane === selected?.lane);
+  const failure = run.earliest_failure;
+  const notableLane =
+    failure && !failure.is_recovered
+      ? eventAt(rows, failure.event)?.lane
+      : spans[run.unfinished_spans[0] ?? -1]?.lane;
   return (
     <Card id="timeline" title="Timeline" tools={tools}>
       {tracks.length === 0 ? (
@@ -177,6 +182,7 @@ export function Timeline() {
           height={15}
           width={width}
           reveal={reveal}
+          revealAtFirst={tracks.findIndex(({ lane }) => lane === notableLane)}
         />
       )}
     </Card>

@@ -134,7 +134,10 @@ export const scenes = {
 
   async answer(page) {
     await expectText(page, ".request", "p asks:", "Which spelling<U+202E> is meant?");
-    await find(page, ".request a", "Read its change").click();
+    await expectText(page, "#next", "This run needs you", "goes on once you reply");
+    await expectText(page, "#cause", "The agent has asked a question.");
+    await expectText(page, "#graph .node", "waiting for you");
+    await find(page, ".request a", "Read its work so far").click();
     await expectText(page, "#inspector .cost-row", "refused 429");
     await page.getByLabel("Answer").fill("The British one.");
     await find(page, ".request button", "Answer").click();

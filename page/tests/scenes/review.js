@@ -177,6 +177,9 @@ export const scenes = {
     await expectText(page, "#review-comments", "This goes to 2 packages: api, web.");
 
     await startsNewRun(page, () => send.click());
+    await find(page, ".hero a", /^run/).click();
+    await expectText(page, "main:not(#review-screen) .hero", "continues run");
+    await page.goBack();
     await expectText(page, "#review-totals", "4 files from 3 packages");
     await press(page, "Only this revision");
     await expectText(page, "#review-totals", "3 files from 2 packages");
@@ -241,7 +244,13 @@ export const scenes = {
 
   async reviewPartial(page) {
     await openReview(page);
-    await expectText(page, "#review-progress", "no verified change", "2 of 3 packages passed");
+    await expectText(
+      page,
+      "#review-progress",
+      "no verified change",
+      "2 of 3 packages passed",
+      "web: attempt failed",
+    );
     await expectText(page, `${file("api.txt")} .diff-code-insert`, "more");
     await expectCount(page, "#review-actions, #review-comments, button.line-number", 0);
   },

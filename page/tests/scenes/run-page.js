@@ -77,6 +77,19 @@ export const scenes = {
     assert.ok(await page.locator("#inspector .output pre").first().evaluate(isScrolledToEnd));
   },
 
+  async failureInSight(page) {
+    for (const [box, failed] of Object.entries({
+      "#graph .drawing": ".node.bad",
+      "#timeline .scroller": ".bar.bad",
+    })) {
+      const inner = await page.locator(box).locator(failed).boundingBox();
+      const outer = await page.locator(box).boundingBox();
+      assert.ok(inner && outer);
+      assert.ok(inner.x >= outer.x && inner.x < outer.x + outer.width, box);
+      assert.ok(inner.y >= outer.y && inner.y < outer.y + outer.height, box);
+    }
+  },
+
   async namesAndFocus(page) {
     const focusedId = () => page.evaluate(() => document.activeElement?.id);
     const nodes = page.locator("#graph .node");

@@ -160,6 +160,25 @@ fn the_end_of_a_failures_output_is_in_sight_and_all_output_can_be_searched() {
 }
 
 #[test]
+fn a_failure_at_the_end_of_a_long_graph_is_in_sight_without_scrolling() {
+    if !has_browser() {
+        return;
+    }
+    let package = |number| {
+        let command = format!("touch {number}; test {number} != 20");
+        format!("{{ id = 'p{number}', writes = ['{number}'], command = '{command}' }},")
+    };
+    let packages: String = (1..=20).map(package).collect();
+    let project = Project::new(&[]);
+    let plan = format!(
+        "goal = 'Long'\ntopology = 'pipeline'\nlimits.attempts = 1\nchecks.ok.run = 'true'\n\
+         packages = [{packages}]"
+    );
+    project.run(&plan).exits(1);
+    run_scenario(&project, "failureInSight", &[&Ui::start(&project).url]);
+}
+
+#[test]
 fn long_names_stay_apart_and_the_focus_follows_the_selection() {
     if !has_browser() {
         return;
