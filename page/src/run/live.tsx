@@ -33,9 +33,11 @@ export function Now() {
   const run = useRun();
   const live = useContext(LiveContext);
   const [chosen, setChosen] = useState<number>();
+  // In the order of the lanes, a package keeps its place when its next attempt starts.
   const running = run.unfinished_spans
     .flatMap((index) => run.spans[index] ?? [])
-    .filter((span) => isRunning(run, span));
+    .filter((span) => isRunning(run, span))
+    .sort((a, b) => a.lane - b.lane);
   const shown = successorOf(run, chosen) ?? running.find((span) => !span.check) ?? running[0];
   const id = shown && run.lanes[shown.lane]?.package;
   const checks = running.filter((span) => span.check).length;
