@@ -4,24 +4,23 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http_body_util::combinators::BoxBody;
-use hyper::body::{Bytes, Incoming};
-use hyper::header::{ACCEPT, HeaderValue};
-use hyper::{Request, Response};
+use hyper::Request;
+use hyper::body::Incoming;
+use hyper::header::ACCEPT;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ListToolsResult,
-    PaginatedRequestParams, ProgressNotificationParam, ServerCapabilities, ServerConfig, Tool,
+    PaginatedRequestParams, ProgressNotificationParam, ServerConfig, Tool,
 };
 use rmcp::service::RequestContext;
+use rmcp::transport::StreamableHttpServerConfig;
 use rmcp::transport::async_rw::AsyncRwTransport;
-use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
-use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{mpsc, oneshot};
 
-use crate::tool::{ToolDescription, ToolReply, own_identity};
+use crate::server::{EndpointResponse, answer_http_request, server_info};
+use crate::tool::{ToolDescription, ToolReply};
 
 const MAX_REQUEST_BYTES: usize = 1 << 20;
 /// Further calls are refused while this many wait for the endpoint's owner.
@@ -29,9 +28,6 @@ const MAX_QUEUED_CALLS: usize = 64;
 /// Many clients give up on a call that has reported no progress for 30 or 60 seconds.
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(10);
 const EVENT_STREAM: &str = "text/event-stream";
-
-/// The endpoint's response to an HTTP request.
-pub type EndpointResponse = Response<BoxBody<Bytes, Infallible>>;
 
 /// An MCP server that keeps no session, and that leaves every call to its owner.
 #[derive(Clone)]
@@ -63,23 +59,16 @@ impl McpEndpoint {
     ///
     /// A client that accepts an event stream gets one, so that its connection is never silent for
     /// long. Any other client, such as `curl` with its default headers, gets plain JSON.
-    pub async fn handle(&self, mut request: Request<Incoming>) -> EndpointResponse {
-        let both = HeaderValue::from_static("application/json, text/event-stream");
-        let accepted = request.headers_mut().insert(ACCEPT, both);
-        let accepts_stream = accepted.is_some_and(|types| {
+    pub async fn handle(&self, request: Request<Incoming>) -> EndpointResponse {
+        let accepts_stream = request.headers().get(ACCEPT).is_some_and(|types| {
             types
                 .to_str()
                 .is_ok_and(|types| types.contains(EVENT_STREAM))
         });
         let config = StreamableHttpServerConfig::default()
-            .with_legacy_session_mode(false)
             .with_json_response(!accepts_stream)
             .with_max_request_body_bytes(MAX_REQUEST_BYTES);
-        let endpoint = self.clone();
-        let sessions = Arc::new(NeverSessionManager::default());
-        StreamableHttpService::new(move || Ok(endpoint.clone()), sessions, config)
-            .handle(request)
-            .await
+        answer_http_request(self.clone(), config, request).await
     }
 
     /// Serves a client that sends one JSON message a line, as on standard input, until it hangs up.
@@ -95,8 +84,7 @@ impl McpEndpoint {
 
 impl ServerHandler for McpEndpoint {
     fn get_info(&self) -> ServerConfig {
-        let capabilities = ServerCapabilities::builder().enable_tools().build();
-        ServerConfig::new(capabilities).with_server_info(own_identity())
+        server_info()
     }
 
     async fn list_tools(

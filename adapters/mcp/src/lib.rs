@@ -6,8 +6,10 @@
 
 mod client;
 mod endpoint;
+mod server;
 mod tool;
 
 pub use client::{McpClient, McpError};
-pub use endpoint::{EndpointResponse, McpEndpoint, ToolRequest};
+pub use endpoint::{McpEndpoint, ToolRequest};
+pub use server::{EndpointResponse, answer_http_request, server_info};
 pub use tool::{ToolDescription, ToolReply};

@@ -74,6 +74,15 @@ fn every_request_needs_a_valid_token_and_no_foreign_origin() {
     let mut web = tenant(&project, &daemon, "web");
     let ping = request("ping", json!({}));
     web.post("", &ping).assert_is(200, "result");
+    // A script's request often has no `accept` header.
+    let body = ping.to_string();
+    let rest = format!(
+        "host: localhost\r\ncontent-type: application/json\r\ncontent-length: {}\r\n\r\n{body}",
+        body.len()
+    );
+    daemon
+        .send(&web.token, "POST /mcp", &rest)
+        .assert_is(200, "result");
     web.post("origin: https://example.com\r\n", &ping)
         .assert_is(403, "Origin");
     daemon.call(&web.token, "GET /mcp", "").assert_is(405, "");

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rmcp::handler::server::wrapper::{Json, Parameters};
-use rmcp::model::{Implementation, ServerCapabilities, ServerConfig};
+use rmcp::model::ServerConfig;
 use rmcp::{ServerHandler, tool, tool_handler, tool_router};
 use ropewalk_actors::{Error, RunInput, redact_answer};
 use ropewalk_git::Repository;
@@ -244,9 +244,7 @@ impl Tools {
 #[tool_handler]
 impl ServerHandler for Tools {
     fn get_info(&self) -> ServerConfig {
-        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
-            .with_server_info(Implementation::new("ropewalk", env!("CARGO_PKG_VERSION")))
-            .with_instructions(INSTRUCTIONS)
+        ropewalk_mcp::server_info().with_instructions(INSTRUCTIONS)
     }
 }
 

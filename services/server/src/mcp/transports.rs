@@ -1,16 +1,14 @@
 //! Serves the tools on standard input and output, and over streamable HTTP.
 
-use std::sync::Arc;
-
 use axum::body::Body;
 use axum::http::Request;
 use axum::http::request::Parts;
 use axum::response::Response;
 use rmcp::ServiceExt;
 use rmcp::service::ServerInitializeError;
-use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
-use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService, stdio};
+use rmcp::transport::{StreamableHttpServerConfig, stdio};
 use ropewalk_actors::Error;
+use ropewalk_mcp::answer_http_request;
 use ropewalk_runs::LocalRunService;
 use serde_json::value::RawValue;
 
@@ -46,15 +44,14 @@ pub(crate) async fn serve_http(
     message: Box<RawValue>,
 ) -> Response {
     let config = StreamableHttpServerConfig::default()
-        .with_legacy_session_mode(false)
         .with_json_response(true)
         // A daemon behind a proxy does not know its own host name. A page that reaches the daemon
         // under another name has no token, and is also refused for its origin.
         .disable_allowed_hosts()
         .with_allowed_origins(ALLOWED_ORIGINS);
     let tools = Tools::new(service, Scope::Daemon);
-    let sessions = Arc::new(NeverSessionManager::default());
-    let server = StreamableHttpService::new(move || Ok(tools.clone()), sessions, config);
     let request = Request::from_parts(head, Body::from(message.get().to_owned()));
-    server.handle(request).await.map(Body::new)
+    answer_http_request(tools, config, request)
+        .await
+        .map(Body::new)
 }
