@@ -4,8 +4,10 @@ use std::error::Error;
 
 use reqwest::header::HeaderMap;
 use rmcp::model::{CallToolRequestParams, ClientCapabilities, ClientConfig, ProtocolVersion};
-use rmcp::service::{RunningService, ServiceError};
-use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
+use rmcp::service::{ClientInitializeError, RunningService, ServiceError};
+use rmcp::transport::streamable_http_client::{
+    StreamableHttpClientTransportConfig, StreamableHttpError,
+};
 use rmcp::transport::{IntoTransport, StreamableHttpClientTransport};
 use rmcp::{RoleClient, ServiceExt};
 use serde_json::{Map, Value};
@@ -21,7 +23,7 @@ const MAX_PAGES: usize = 50;
 /// No method has a timeout of its own. Dropping the client ends the connection.
 pub struct McpClient(RunningService<RoleClient, ClientConfig>);
 
-/// Why a server gave no answer.
+/// Why a server gave no answer. The text can quote the server's URL, and whatever the server sent.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct McpError(String);
@@ -29,11 +31,22 @@ pub struct McpError(String);
 impl McpError {
     /// Keeps only the innermost cause. The layers above it name Rust types.
     fn of(mut error: &(dyn Error + 'static)) -> Self {
-        while let Some(source) = error.source() {
+        while let Some(source) = source_of(error) {
             error = source;
         }
         Self(error.to_string())
     }
+}
+
+/// Like [`Error::source`], but also for the library's errors that do not report their source.
+fn source_of<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a (dyn Error + 'static)> {
+    if let Some(ClientInitializeError::TransportError { error, .. }) = error.downcast_ref() {
+        return Some(error);
+    }
+    if let Some(StreamableHttpError::<reqwest::Error>::Client(error)) = error.downcast_ref() {
+        return Some(error);
+    }
+    error.source()
 }
 
 impl McpClient {

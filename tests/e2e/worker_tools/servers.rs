@@ -63,22 +63,24 @@ fn a_server_at_a_url_that_hangs_floods_or_dies_is_an_error() {
     wait_until("the server's port", || server.stdout().ends_with('\n'));
     let keys = format!(
         "agents.coder.mcp = ['docs']
-         mcp.docs.url = 'http://127.0.0.1:{}/mcp'
+         mcp.docs.url = 'http://127.0.0.1:{}/mcp?key=for-the-server'
          mcp.docs.headers.authorization = 'Bearer ${{DOCS_TOKEN}}'
          mcp.docs.timeout = '8s'
          mcp.docs.tools = ['lookup', 'hang', 'die', 'flood']",
         server.stdout().trim()
     );
     let script = "for tool in hang flood lookup die lookup; do call docs__$tool; done";
-    let (answers, _) = answers(&project, tiers().next().unwrap_or("none"), script, &keys);
+    let (answers, run) = answers(&project, tiers().next().unwrap_or("none"), script, &keys);
     let expected = [
         "did not answer within 8s",
         "error server_failed: the MCP server docs failed",
         "call 3: lookup",
         "error server_failed: the MCP server docs failed",
-        "Connection refused",
+        "error server_failed: the MCP server docs failed",
     ];
     assert_contain(&answers, &expected);
+    assert!(!answers.concat().contains("for-the-server"), "{answers:#?}");
+    run.prints("the MCP server docs failed: Connection refused");
 }
 
 #[test]

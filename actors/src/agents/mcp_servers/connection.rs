@@ -31,6 +31,8 @@ pub(super) enum ServerError {
 pub(super) struct ServerFailure {
     /// What happened, in words that follow the server's name. It is not redacted.
     cause: String,
+    /// The connection's own error. It is not redacted.
+    error: Option<String>,
     /// The last line that a command printed on its standard error.
     last_line: Option<String>,
 }
@@ -105,22 +107,24 @@ impl Watchdog {
                 None => std::future::pending().await,
             }
         };
-        let cause = tokio::select! {
+        let (cause, error) = tokio::select! {
             biased;
-            cause = flood => cause,
+            cause = flood => (cause, None),
             result = Box::pin(request) => match result {
                 Ok(answer) => return Ok(answer),
                 Err(error) => match self.exit().await {
-                    Some(cause) => cause,
-                    None => format!("failed: {}", error.to_string()),
+                    Some(cause) => (cause, None),
+                    None => ("failed".to_owned(), Some(error.to_string())),
                 },
             },
             () = tokio::time::sleep(self.timeout) => {
-                format!("did not answer within {}", humantime::format_duration(self.timeout))
+                let timeout = humantime::format_duration(self.timeout);
+                (format!("did not answer within {timeout}"), None)
             }
         };
         Err(ServerError::Failed(ServerFailure {
             cause,
+            error,
             last_line: process.and_then(ServerProcess::last_error_line),
         }))
     }
@@ -132,14 +136,19 @@ impl Watchdog {
 }
 
 impl ServerFailure {
-    /// An agent is not shown the server's standard error, which is not meant for it.
+    /// An agent is not shown the server's standard error, which is not meant for it. Nor is it shown
+    /// the connection's error, which can quote a URL that has a key in its path or its query.
     pub fn for_agent(&self, context: &Context, server: &str) -> String {
         let cause = text::first_line(&context.redact(&self.cause), MAX_CAUSE_CHARS);
         format!("the MCP server {server} {cause}")
     }
 
     pub fn for_user(&self, context: &Context, server: &str) -> String {
-        let cause = self.for_agent(context, server);
+        let mut cause = self.for_agent(context, server);
+        if let Some(error) = &self.error {
+            cause += ": ";
+            cause += &text::first_line(&context.redact(error), MAX_CAUSE_CHARS);
+        }
         match &self.last_line {
             Some(line) => format!(
                 "{cause} (it last printed: {})",

@@ -37,34 +37,56 @@ pub(in crate::agents) fn server_secrets(plan: &Plan) -> Vec<(String, String)> {
     for server in plan.mcp.values() {
         let headers = Environment::PROCESS.mcp_headers(server.headers());
         secrets.extend(headers.unwrap_or_default().secrets);
-        for name in &server.sandbox.env {
-            if let Ok(value) = env::var(name)
-                && is_credential(name, &value)
-            {
-                secrets.push((name.clone(), value));
-            }
+        let of_headers = server.headers().flat_map(|(_, value)| value.variables());
+        for name in of_headers.chain(server.sandbox.env.iter().map(String::as_str)) {
+            let value = env::var(name).unwrap_or_default();
+            let found = credentials_in(name, &value);
+            secrets.extend(found.map(|secret| (name.to_owned(), secret.to_owned())));
         }
     }
     secrets
 }
 
-fn is_credential(name: &str, value: &str) -> bool {
-    let last_word = name.rsplit('_').next().unwrap_or_default().to_uppercase();
+/// Returns the variable's whole value if that is a credential, and each token that follows `Bearer`
+/// or `Basic` in it. Many servers take a whole header, or a JSON object of headers, in one variable.
+fn credentials_in<'a>(name: &str, value: &'a str) -> impl Iterator<Item = &'a str> {
     // As under any other name, a short value does not count.
-    (CREDENTIAL_WORDS.contains(&last_word.as_str()) && Secrets::is_secret("SECRET", value))
-        || !Secrets::added_credentials(b"", value.as_bytes()).is_empty()
+    let is_long = |value: &&str| Secrets::is_secret("SECRET", value);
+    let last_word = name.rsplit('_').next().unwrap_or_default().to_uppercase();
+    let is_credential = (CREDENTIAL_WORDS.contains(&last_word.as_str()) && is_long(&value))
+        || !Secrets::added_credentials(b"", value.as_bytes()).is_empty();
+    let after_schemes = ["Bearer ", "Basic "]
+        .into_iter()
+        .flat_map(|scheme| value.split(scheme).skip(1));
+    let is_outside_token = |c: char| !c.is_ascii_alphanumeric() && !"-._~+/=".contains(c);
+    let tokens = after_schemes.filter_map(move |rest| rest.split(is_outside_token).next());
+    tokens.filter(is_long).chain(is_credential.then_some(value))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    const LONG: &str = "a-made-up-value";
+
     #[test]
     fn a_credential_is_known_by_the_last_word_of_its_name_or_by_its_format() {
-        let long = "a-made-up-value";
-        assert!(is_credential("DB_PASS", long) && is_credential("docs_auth", long));
+        let is_credential = |name, value: &str| credentials_in(name, value).eq([value]);
+        assert!(is_credential("DB_PASS", LONG) && is_credential("docs_auth", LONG));
         assert!(is_credential("GH", &format!("ghp_{}", "a1B2c3".repeat(6))));
-        assert!(!is_credential("AUTH_URL", long) && !is_credential("BYPASS", long));
+        assert!(!is_credential("AUTH_URL", LONG) && !is_credential("BYPASS", LONG));
         assert!(!is_credential("DOCS_AUTH", "none"));
+    }
+
+    #[test]
+    fn the_token_in_a_header_is_a_credential_under_any_name() {
+        let json = format!(r#"{{"Authorization": "Bearer {LONG}", "Version": "2025-09-03"}}"#);
+        for value in [format!("Basic {LONG}"), json] {
+            assert_eq!(Vec::from_iter(credentials_in("HEADERS", &value)), [LONG]);
+        }
+        assert_eq!(
+            credentials_in("EDITION", "Basic edition of the docs").count(),
+            0
+        );
     }
 }
