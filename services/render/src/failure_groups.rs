@@ -8,6 +8,7 @@ use ropewalk_store::{Store, StoreError};
 use ropewalk_topology::{Failure, FailureReason, PackageId, PackageStatus, Run, text};
 
 use crate::escape::escape_line;
+use crate::hidden_output::HiddenOutput;
 
 const MAX_GROUPS: usize = 15;
 const MAX_IDS_PER_GROUP: usize = 5;
@@ -22,11 +23,15 @@ struct Group<'a> {
 
 /// Lists each cause of failure with the packages that it affects, the most frequent first. The text
 /// is empty if there are only a few failures, and no two have the same cause.
-pub(crate) async fn failures_by_cause(store: &Store, run: &Run) -> Result<String, StoreError> {
+pub(crate) async fn failures_by_cause(
+    store: &Store,
+    run: &Run,
+    hidden: HiddenOutput,
+) -> Result<String, StoreError> {
     let mut groups: Vec<Group> = Vec::new();
     let mut positions = HashMap::new();
     for (id, failure) in failures(run) {
-        let output = match failure.output {
+        let output = match hidden.of_failure(failure) {
             Some(digest) => store.artifact(digest).await?,
             None => Vec::new(),
         };

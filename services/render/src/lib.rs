@@ -5,6 +5,7 @@ mod agent_lists;
 mod escape;
 mod event_text;
 mod failure_groups;
+mod hidden_output;
 pub mod html;
 mod json;
 mod listing;
@@ -18,6 +19,7 @@ mod view;
 
 pub use escape::{escape_control, escape_line, escape_lines, indented};
 pub use event_text::{describe_event, is_shown_in_progress, log_line, pause_reason};
+pub use hidden_output::HiddenOutput;
 pub use json::{json_document, json_line};
 pub use listing::{elapsed_ms, run_state, run_table};
 pub use next_steps::{answers_to_questions, next_steps};

@@ -11,6 +11,7 @@ use ropewalk_topology::{
 use crate::agent_lists::{agent_totals, package_agent_lines};
 use crate::escape::{escape_line, indented};
 use crate::failure_groups::failures_by_cause;
+use crate::hidden_output::HiddenOutput;
 use crate::next_steps::next_steps;
 use crate::reasons::{evidence_lines, package_note, verdict_reasons};
 use crate::time::duration;
@@ -24,8 +25,13 @@ const MAX_OUTPUT_BYTES: usize = 2000;
 /// Formats the report that `ropewalk show` prints.
 ///
 /// Fails if the output that explains a failure cannot be read from the store.
-pub async fn report_text(store: &Store, run: &Run, view: &RunView) -> Result<String, StoreError> {
-    let failure_output = match failure_output(run) {
+pub async fn report_text(
+    store: &Store,
+    run: &Run,
+    view: &RunView,
+    hidden: HiddenOutput,
+) -> Result<String, StoreError> {
+    let failure_output = match failure_output(run, hidden) {
         Some(digest) => last_lines(&store.artifact(digest).await?),
         None => String::new(),
     };
@@ -37,7 +43,7 @@ pub async fn report_text(store: &Store, run: &Run, view: &RunView) -> Result<Str
     let causes = if run.plan().item_groups().is_empty() {
         String::new()
     } else {
-        failures_by_cause(store, run).await?
+        failures_by_cause(store, run, hidden).await?
     };
     let mut report = summary(run, view, queue_state.or(running), causes, &failure_output);
     if let Some(line) = delivery_status(view) {
@@ -99,7 +105,7 @@ pub fn styled_status(status: PackageStatus) -> StyledObject<String> {
 }
 
 /// Finds the stored output that best explains why a run was not verified.
-fn failure_output(run: &Run) -> Option<Digest> {
+fn failure_output(run: &Run, hidden: HiddenOutput) -> Option<Digest> {
     if let Some(StopReason::Halted { output, .. }) = run.stop_reason() {
         return *output;
     }
@@ -109,14 +115,14 @@ fn failure_output(run: &Run) -> Option<Digest> {
     }
     let mut packages = run.plan().packages.keys().zip(run.package_statuses());
     if let Some((id, _)) = packages.find(|(_, status)| matches!(status, PackageStatus::Failed(_))) {
-        return run.package_state(id).failure.as_ref()?.output;
+        return hidden.of_failure(run.package_state(id).failure.as_ref()?);
     }
     run.evaluation()?
         .gates
         .iter()
         .flat_map(|result| &result.findings)
         .filter(|finding| finding.status != Assessment::Pass)
-        .find_map(|finding| finding.output)
+        .find_map(|finding| hidden.of_finding(run, finding))
 }
 
 fn last_lines(output: &[u8]) -> String {

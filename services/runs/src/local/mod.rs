@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use ropewalk_actors::{Error, RunUpdate, RunWatcher, redact_answer};
-use ropewalk_render::{RunView, escape_line, json_document, report_text};
+use ropewalk_render::{HiddenOutput, RunView, escape_line, json_document, report_text};
 use ropewalk_store::{PolicyViolation, RunEntry, RunFilter, Store};
 use ropewalk_topology::{Run, RunId, Tenant};
 use tokio::task::block_in_place;
@@ -156,8 +156,10 @@ impl LocalRunService {
         let view = RunView::load(&self.store, run).await?;
         let content = if options.as_json {
             json_document(&view)
+        } else if self.is_for_agent {
+            report_text(&self.store, run, &view, HiddenOutput::Omit).await?
         } else {
-            report_text(&self.store, run, &view).await?
+            report_text(&self.store, run, &view, HiddenOutput::Show).await?
         };
         let quarantine = if options.check_quarantine {
             ropewalk_release::quarantine_cause(&self.store, run).await?

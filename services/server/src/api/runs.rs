@@ -7,7 +7,7 @@ use axum::http::header::{ACCEPT, CONTENT_TYPE};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use ropewalk_actors::{Error, RunInput};
-use ropewalk_render::{RunView, report_text};
+use ropewalk_render::{HiddenOutput, RunView, report_text};
 use ropewalk_runs::{
     ApproveRequest, ListResponse, LocalRunService, PullRequestOptions, ResumeRequest, RunService,
     SubmitBody, SubmitOptions, SubmitRequest, SubmitResponse,
@@ -127,7 +127,7 @@ pub async fn show(
         .get(ACCEPT)
         .is_some_and(|value| value == "text/plain")
     {
-        let text = report_text(service.store(), &run, &view).await?;
+        let text = report_text(service.store(), &run, &view, HiddenOutput::Show).await?;
         return Ok(text.into_response());
     }
     Ok(Json(view).into_response())

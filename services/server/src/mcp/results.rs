@@ -12,7 +12,7 @@ use ropewalk_render::{
 use ropewalk_runs::RunDiff;
 use ropewalk_store::RunEntry;
 use ropewalk_topology::{
-    Assessment, CheckId, CommitId, Cost, FailureReason, PackageId, Run, RunId, ValidatedRun,
+    Assessment, CheckId, CommitId, Cost, FailureReason, PackageId, Plan, Run, RunId, ValidatedRun,
     Verdict, text,
 };
 use schemars::JsonSchema;
@@ -43,7 +43,12 @@ pub struct CheckedPlan {
 impl CheckedPlan {
     pub fn new(validated: &ValidatedRun, has_uncommitted_edits: bool) -> Self {
         let ValidatedRun { plan, base, .. } = validated;
-        let outline = text::excerpt(&escape_lines(&plan_outline(plan, base)), MAX_OUTLINE_BYTES);
+        // The agent writes the workers' tasks, so it may not know more than they do.
+        let mut plan = Plan::clone(plan);
+        for check in plan.checks.values_mut().filter(|check| check.hidden) {
+            check.run = "(its command is not shown)".to_owned();
+        }
+        let outline = text::excerpt(&escape_lines(&plan_outline(&plan, base)), MAX_OUTLINE_BYTES);
         Self {
             base: base.commit.clone(),
             package_count: plan.packages.len(),

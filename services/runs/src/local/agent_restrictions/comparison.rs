@@ -2,7 +2,7 @@
 //!
 //! Each function returns a phrase that completes a sentence such as "the plan has ...".
 
-use ropewalk_topology::{Agent, Check, Grants, Limits, Package, Plan};
+use ropewalk_topology::{Agent, Check, Grants, Limits, Package, Plan, PromptPart};
 
 /// Describes the first grant of `plan` that the project's settings do not give in the same way.
 pub(super) fn find_grant(defaults: &Plan, plan: &Plan) -> Option<String> {
@@ -21,6 +21,12 @@ pub(super) fn find_grant(defaults: &Plan, plan: &Plan) -> Option<String> {
         let is_same = |known: &Check| known.run == check.run && known.sandbox == check.sandbox;
         if check.sandbox != Grants::default() && !defaults.checks.get(id).is_some_and(is_same) {
             return Some(format!("grants for the check {id}"));
+        }
+    }
+    // An agent lists its servers by name, so an unchanged agent can still have another server.
+    for (name, server) in &plan.mcp {
+        if defaults.mcp.get(name) != Some(server) {
+            return Some(format!("its own definition of the MCP server {name:?}"));
         }
     }
     for (name, agent) in &plan.agents {
@@ -47,10 +53,31 @@ pub(super) fn find_override(defaults: &Plan, plan: &Plan) -> Option<String> {
     if plan.retire != defaults.retire {
         return Some("`retire`, which lets tests disappear".to_owned());
     }
-    let keeps_judge =
-        plan.judge() == defaults.judge() && plan.prompts.judge == defaults.prompts.judge;
-    (defaults.judge().is_some() && !keeps_judge)
-        .then(|| "settings that replace, instruct or turn off the project's judge".to_owned())
+    let omits_contract = |plan: &Plan| {
+        let mut omitted = plan.prompts.omit.iter().flatten();
+        omitted.any(|part| *part == PromptPart::Contract)
+    };
+    if !defaults.contract.is_empty() && omits_contract(plan) && !omits_contract(defaults) {
+        return Some("`prompts.omit` that leaves out the project's contract".to_owned());
+    }
+    find_judge_override(defaults, plan)
+}
+
+/// Describes how `plan` takes a decision away from the judge that the user has chosen, or gives the
+/// user's own criteria to a judge that the user has not defined.
+fn find_judge_override(defaults: &Plan, plan: &Plan) -> Option<String> {
+    let keeps_prompt = plan.prompts.judge == defaults.prompts.judge;
+    if defaults.judge().is_some() {
+        return (plan.judge() != defaults.judge() || !keeps_prompt)
+            .then(|| "settings that replace, instruct or turn off the project's judge".to_owned());
+    }
+    let criterion = &defaults.criteria_for_judge().next()?.id;
+    let is_users_agent = defaults.agents.contains_key(plan.judge()?);
+    (!is_users_agent || !keeps_prompt).then(|| {
+        format!(
+            "its own judge, or its own `prompts.judge`, for the project's criterion {criterion}"
+        )
+    })
 }
 
 /// Describes the first of `limits` that is higher than the project's.
