@@ -40,7 +40,7 @@ fn run_check_sees_the_present_files_with_one_job_and_one_slot_for_checks() {
 fn a_pass_that_an_agent_asked_for_is_no_evidence_for_the_verdict() {
     let project = project();
     let script = r#"echo good > a; call run_check '{"id": "lucky"}' | grep passed"#;
-    let keys = "limits.attempts = 1\nchecks.lucky.run = 'mkdir {flag}'";
+    let keys = "limits.attempts = 1\nchecks.lucky.run = 'mkdir {flag}-of-the-first-run'";
     let plan = project.write_plan(&plan(script, keys));
     let run = project.ropewalk(&["run", plan, "--json", "--isolation", "none"]);
     assert_ne!(run.json()["verdict"], "verified", "{run}");
@@ -110,17 +110,23 @@ fn the_next_agent_of_a_list_takes_over_from_one_that_abstains() {
     project.ropewalk(&["log"]).prints("It is too hard");
 }
 
-/// The hidden check has already failed, and printed its answer, when the agent asks for it.
+/// The hidden check has already run on the very tree that the agent has, and has printed its answer.
 #[test]
 fn run_check_reveals_nothing_of_a_hidden_check_that_has_run() {
     let project = project();
     let script = r#"
-        echo good > a
-        [ $ROPEWALK_ATTEMPT = 1 ] && exit
-        { call --list; call run_check '{"id": "held-back"}'; call run_check '{"id": "good"}'; } > answers"#;
-    let keys = "limits.attempts = 2
-                checks.held-back = { run = 'echo expected $((6 * 7))x; [ -e answers ]', hidden = true }";
-    let run = project.run(&plan(script, keys)).exits(0);
+        seen=$(call --list; call run_check '{"id": "held-back"}'; call run_check '{"id": "good"}')
+        echo "$seen" > answers"#;
+    let keys = "checks.held-back = { run = 'echo expected $((6 * 7))x', hidden = true }";
+    let packages = "packages = [
+        { id = 'first', command = 'echo good > a', writes = ['a'], checks = ['held-back'] },
+        { needs = ['first'], ";
+    let plan = plan(script, keys).replace("packages = [{ ", packages);
+    let run = project.run(&plan).exits(0);
+    assert_eq!(
+        project.events_of_kind("check_finished")[0]["check"],
+        "held-back"
+    );
     let answers = project.file_at(&run.json()["commit"], "answers");
     assert!(answers.contains("unknown_check") && answers.contains("good passed"));
     assert!(!answers.contains("held-back") && !answers.contains("42x"));
