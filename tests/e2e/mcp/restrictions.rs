@@ -228,7 +228,10 @@ fn an_agent_sees_only_the_runs_of_its_own_repository() {
     for tool in ["wait_run", "get_report", "get_diff", "cancel_run"] {
         other.assert_refuses(tool, json!({"run": run}), &["no run starts"]);
     }
-    StdioClient::connect_in(&project, "../linked").wait_for(run.as_str().unwrap(), "verified");
+    let mut linked = StdioClient::connect_in(&project, "../linked");
+    linked.wait_for(run.as_str().unwrap(), "verified");
+    // Every id starts with the empty text, and there is only one run.
+    linked.assert_refuses("cancel_run", json!({"run": " "}), &["`run` is empty"]);
 }
 
 #[test]
@@ -249,8 +252,7 @@ fn an_agent_learns_neither_the_command_nor_the_output_of_a_hidden_check() {
 
     // In the first run a package is blamed. In the second the check is red at the base too.
     for value in ["1\n", "12\n"] {
-        project.write("value", value);
-        project.sh("git commit -qm Value --allow-empty value");
+        project.commit(&[(".gitignore", "ropewalk.toml"), ("value", value)]);
         let run = agent.start(json!({"plan": plan("", QUICK)}));
         agent.call("wait_run", json!({"run": run, "timeout_seconds": 170}));
         let report = agent.call("get_report", json!({"run": run})).to_string();

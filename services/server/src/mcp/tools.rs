@@ -266,7 +266,17 @@ impl Tools {
 
     /// Finds a run by the start of its id. A run outside the scope is treated as missing.
     async fn find(&self, prefix: &str) -> Result<RunId, ServiceError> {
-        let run = self.service.find(Some(prefix.trim())).await?;
+        let refuse = |cause| Error::refused(cause, "give the whole id, which list_runs shows");
+        if prefix.trim().is_empty() {
+            return Err(refuse("`run` is empty").into());
+        }
+        let run = match self.service.find(Some(prefix.trim())).await {
+            // The service's own message would name runs of other repositories.
+            Err(ServiceError::AmbiguousRun(_)) => {
+                return Err(refuse("several runs start that way").into());
+            }
+            found => found?,
+        };
         if let Some(checkout) = self.checkout()?
             && self.service.store().repository_of(&run).await? != checkout.common_dir()
         {
