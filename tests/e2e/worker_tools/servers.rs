@@ -36,6 +36,23 @@ fn an_agent_gets_the_listed_tools_as_data_and_never_the_servers_token() {
 }
 
 #[test]
+fn an_agent_cannot_read_a_token_on_a_servers_command_line() {
+    let script = "call docs__lookup; grep -las 'made-up-docs-toke[n]-as' /proc/*/cmdline | wc -l";
+    let keys = docs_server("['lookup']").replace("server.py", "server.py --token $DOCS_TOKEN");
+    for tier in tiers() {
+        let token = format!("{TOKEN}-as-an-argument");
+        let project = project().with_env("DOCS_TOKEN", &token);
+        let (answers, run) = answers(&project, tier, script, &keys);
+        assert_eq!(answers[1], "0");
+        if tier == "landlock" {
+            run.prints("agents could read DOCS_TOKEN on its command line");
+        } else {
+            assert!(answers[0].contains("call 1: lookup"), "{answers:?}");
+        }
+    }
+}
+
+#[test]
 fn a_server_and_its_agent_share_no_files() {
     let script = r#"
         call docs__read '{"word": "{flag}"}'; cat {flag} 2>/dev/null || echo closed to the agent

@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use ropewalk_gateway::Environment;
 use ropewalk_mcp::{McpClient, ToolDescription, ToolReply};
-use ropewalk_topology::{McpTransport, Role, text};
+use ropewalk_topology::{Isolation, McpTransport, Role, Run, text};
 use serde_json::{Map, Value};
 
+use super::credentials::secret_on_command_line;
 use super::process::ServerProcess;
 use crate::context::Context;
 use crate::error::Abort;
@@ -54,6 +55,12 @@ impl Connection {
         };
         let client = match &server.transport {
             McpTransport::Command(command) => {
+                let secrets = context.worktrees.secrets();
+                if context.journal.read(Run::isolation) == Some(Isolation::Landlock)
+                    && let Some(name) = secret_on_command_line(command, &server.sandbox, secrets)
+                {
+                    return Err(ServerError::Failed(ServerFailure::would_reveal(name)));
+                }
                 let grants = plan.sandbox.merged_with(&server.sandbox);
                 let starting = ServerProcess::start(context, role, command, grants);
                 let (process, output, input) =
@@ -136,6 +143,17 @@ impl Watchdog {
 }
 
 impl ServerFailure {
+    fn would_reveal(secret_name: &str) -> Self {
+        Self {
+            cause: format!(
+                "was not started, because under Landlock agents could read {secret_name} on its \
+                 command line (have the server read it from a variable)"
+            ),
+            error: None,
+            last_line: None,
+        }
+    }
+
     /// An agent is not shown the server's standard error, which is not meant for it. Nor is it shown
     /// the connection's error, which can quote a URL that has a key in its path or its query.
     pub fn for_agent(&self, context: &Context, server: &str) -> String {

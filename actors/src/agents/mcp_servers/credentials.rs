@@ -3,7 +3,7 @@
 use std::env;
 
 use ropewalk_gateway::Environment;
-use ropewalk_topology::{Plan, Secrets};
+use ropewalk_topology::{Grants, Plan, Secrets};
 
 use crate::error::Error;
 
@@ -63,6 +63,32 @@ fn credentials_in<'a>(name: &str, value: &'a str) -> impl Iterator<Item = &'a st
     tokens.filter(is_long).chain(is_credential.then_some(value))
 }
 
+/// Returns the name of a secret that would be on the command line of a server with these grants of
+/// its own. The secret is either typed into `command`, or is in a variable that `command` expands.
+pub(super) fn secret_on_command_line<'a>(
+    command: &str,
+    grants: &Grants,
+    secrets: &'a Secrets,
+) -> Option<&'a str> {
+    let expanded = grants.env.iter().filter(|name| is_argument(command, name));
+    let values = expanded.filter_map(|name| env::var(name).ok());
+    let mut texts = values.chain([secrets.restore_placeholders(command)]);
+    texts.find_map(|text| secrets.find(text.as_bytes()))
+}
+
+/// Whether a shell command expands a variable anywhere but at the start of another variable's
+/// value, as in `KEY=$TOKEN server`.
+fn is_argument(command: &str, variable: &str) -> bool {
+    let is_in_name = |c: char| c.is_ascii_alphanumeric() || c == '_';
+    command.match_indices('$').any(|(position, _)| {
+        let after = command[position + 1..].trim_start_matches('{');
+        let word = command[..position].rsplit(char::is_whitespace).next();
+        let assigned = word.and_then(|word| word.trim_end_matches('"').strip_suffix('='));
+        after.split(|c| !is_in_name(c)).next() == Some(variable)
+            && !assigned.is_some_and(|name| name.chars().all(is_in_name))
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -76,6 +102,22 @@ mod tests {
         assert!(is_credential("GH", &format!("ghp_{}", "a1B2c3".repeat(6))));
         assert!(!is_credential("AUTH_URL", LONG) && !is_credential("BYPASS", LONG));
         assert!(!is_credential("DOCS_AUTH", "none"));
+    }
+
+    #[test]
+    fn a_variable_is_an_argument_unless_it_is_only_assigned_to_another() {
+        for command in ["s $T", "s --key=${T}", "s -H \"Bearer $T\"", "K=$T s $T"] {
+            assert!(is_argument(command, "T"), "{command}");
+        }
+        for command in [
+            "s T",
+            "s $TMPDIR",
+            "K=$T s",
+            "cd x; K=\"${T}\" exec s",
+            "s $",
+        ] {
+            assert!(!is_argument(command, "T"), "{command}");
+        }
     }
 
     #[test]
