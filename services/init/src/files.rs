@@ -86,6 +86,7 @@ const ROOT_FILES: &[&str] = &[
     ".env",
     ".gitlab-ci.yml",
     "{compose,docker-compose}.{yml,yaml}",
+    "{compose,docker-compose}.override.{yml,yaml}",
     ".pre-commit-config.yaml",
 ];
 /// For these files, it only matters whether they exist.

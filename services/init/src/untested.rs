@@ -7,7 +7,7 @@ use std::path::Path;
 use serde::Serialize;
 
 use crate::files::are_nested;
-use crate::probe::ProbeResults;
+use crate::probe::{ProbeResults, TriedService};
 use crate::scan::ProjectScan;
 
 /// The tests of one directory, which may or may not run.
@@ -34,10 +34,7 @@ pub struct UntestedCode {
 impl UntestedCode {
     /// Compares the suites that the scan has seen with those that ran.
     pub fn find(scan: &ProjectScan, results: &ProbeResults) -> Self {
-        let lacks_service =
-            scan.ci.services.iter().any(|service| {
-                service.is_named_by_ci && results.used_service(&service.name).is_none()
-            });
+        let services = TriedService::working(&results.services);
         let mut running = Vec::new();
         let mut off = scan.untried_suites.clone();
         let checks = results.checks.iter();
@@ -48,7 +45,8 @@ impl UntestedCode {
                 extensions: check.extensions,
             };
             // The failing tests may be exactly those that need the missing service.
-            let is_incomplete = lacks_service && !check.failing_tests.is_empty();
+            let is_incomplete = !check.failing_tests.is_empty()
+                && scan.ci.lacks_service(&check.directory, &services);
             if check.passes_most_tests() && !is_incomplete {
                 running.push(suite);
             } else {

@@ -14,7 +14,7 @@ use serde_json::{Map, Value};
 
 use self::commands::Step;
 pub use self::services::CiService;
-use crate::files::ProjectFiles;
+use crate::files::{ProjectFiles, are_nested};
 use crate::machine::Machine;
 
 /// No more than this many commands are kept, and no more than this many services.
@@ -37,6 +37,8 @@ pub struct CiFindings {
 pub(crate) struct ServiceJob {
     /// The directory in which the tests run.
     pub directory: String,
+    /// The names of the job's services.
+    pub services: Vec<String>,
     /// The lines that create or migrate the database.
     pub migrations: String,
     /// The lines that set the tests' variables.
@@ -96,6 +98,16 @@ impl CiFindings {
             let mut jobs = self.service_jobs.iter();
             jobs.find(|job| Path::new(&job.directory) == directory)
         })
+    }
+
+    /// Whether CI runs tests in, above or below `directory` with a service that is not one of the
+    /// `working` ones.
+    pub(crate) fn lacks_service(&self, directory: &str, working: &[Service]) -> bool {
+        self.service_jobs
+            .iter()
+            .filter(|job| are_nested(&job.directory, directory))
+            .flat_map(|job| &job.services)
+            .any(|name| working.iter().all(|service| service.name != *name))
     }
 
     fn add_github(&mut self, path: &str, workflow: &Value, files: &ProjectFiles) {
@@ -175,6 +187,7 @@ impl CiFindings {
             if !services.is_empty() {
                 self.service_jobs.push(ServiceJob {
                     directory: directory.clone(),
+                    services: services.iter().map(|it| it.name.clone()).collect(),
                     migrations: migrations.clone(),
                     exports: step.exports(&services).unwrap_or_default(),
                 });

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use ropewalk_topology::{ImageReference, shell};
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::{entries, items, literal_variables, parse_yaml, replace_expressions};
 use crate::files::{ProjectFiles, id_prefix};
@@ -66,11 +66,10 @@ impl CiService {
         let program = program_of(&image);
         let ports = items(&definition["ports"]).find_map(host_and_container_port);
         let name = id_prefix(if name.is_empty() { program } else { name });
-        let mut env: BTreeMap<String, String> = [inherited, &definition["env"]]
+        let env: BTreeMap<String, String> = [inherited, &definition["env"]]
             .into_iter()
             .flat_map(literal_variables)
             .collect();
-        env.extend(literal_variables(&compose_environment(definition)));
         Some(Self {
             file: file.to_owned(),
             name: name.strip_suffix('-')?.to_owned(),
@@ -96,9 +95,10 @@ impl CiService {
         }) else {
             return Vec::new();
         };
-        let (_, compose) = read_compose_file(files).unwrap_or_default();
-        let starts_all = !entries(&compose["services"]).any(|(name, _)| command.has_word(name));
-        entries(&compose["services"])
+        let (_, services) = read_compose_services(files).unwrap_or_default();
+        let starts_all = !services.keys().any(|name| command.has_word(name));
+        services
+            .iter()
             .filter(|(name, _)| starts_all || command.has_word(name))
             .filter(|(_, definition)| definition["build"].is_null())
             .filter_map(|(name, definition)| Self::read(file, name, definition, &Value::Null))
@@ -107,8 +107,9 @@ impl CiService {
 
     /// Returns the well-known servers of the repository's Compose file.
     pub(super) fn in_compose_file(files: &ProjectFiles) -> Vec<Self> {
-        let (file, compose) = read_compose_file(files).unwrap_or_default();
-        entries(&compose["services"])
+        let (file, services) = read_compose_services(files).unwrap_or_default();
+        services
+            .iter()
             .filter_map(|(name, definition)| Self::read(file, name, definition, &Value::Null))
             .filter(|service| usual_port(service.program()).is_some())
             .map(|service| Self {
@@ -141,12 +142,30 @@ fn usual_port(program: &str) -> Option<u16> {
     known.find_map(|(name, port)| program.starts_with(name).then_some(port))
 }
 
-/// Returns the name and the content of the Compose file.
-fn read_compose_file(files: &ProjectFiles) -> Option<(&'static str, Value)> {
+/// Returns the name of the Compose file and its services, by their names. Like Compose, it applies
+/// the override file, which is often the one that publishes the ports.
+fn read_compose_services(files: &ProjectFiles) -> Option<(&'static str, Map<String, Value>)> {
     let root = files.directory("");
+    let dotenv = root.text(".env").unwrap_or_default();
+    let read = |name: &str| parse_yaml(&interpolate(root.text(name)?, dotenv));
     let name = COMPOSE_FILES.into_iter().find(|name| root.has(name))?;
-    let text = interpolate(root.text(name)?, root.text(".env").unwrap_or_default());
-    Some((name, parse_yaml(&text)?))
+    let overrides = read(&name.replace('.', ".override.")).unwrap_or_default();
+
+    let mut services = Map::new();
+    for file in [read(name)?, overrides] {
+        for (name, definition) in entries(&file["services"]) {
+            // Assigning to a key turns a null into a mapping. The variables are kept under `env`,
+            // where a CI job's service has them.
+            let merged = services.entry(name).or_insert(Value::Null);
+            for (key, value) in entries(definition).filter(|(key, _)| *key != "env") {
+                merged[key] = value.clone();
+            }
+            for (variable, value) in environment_of(definition) {
+                merged["env"][variable] = value;
+            }
+        }
+    }
+    Some((name, services))
 }
 
 /// Replaces `${NAME}` and `${NAME:-default}` as Compose does. Only the names of a user, a database
@@ -173,13 +192,12 @@ fn host_and_container_port(mapping: &Value) -> Option<(u16, u16)> {
     Some((ports.next().flatten().unwrap_or(container), container))
 }
 
-/// Returns a Compose service's `environment` as a mapping. It may be a list of `NAME=value`.
-fn compose_environment(definition: &Value) -> Value {
+/// Returns a Compose service's `environment`, which is a mapping or a list of `NAME=value`.
+fn environment_of(definition: &Value) -> Vec<(&str, Value)> {
     let environment = &definition["environment"];
-    if environment.is_object() {
-        return environment.clone();
-    }
-    items(environment)
-        .filter_map(|item| item.as_str()?.split_once('='))
+    let mapped = entries(environment).map(|(name, value)| (name, value.clone()));
+    let listed = items(environment).filter_map(|item| item.as_str()?.split_once('='));
+    mapped
+        .chain(listed.map(|(name, value)| (name, value.into())))
         .collect()
 }

@@ -70,6 +70,26 @@ fn a_workflow_gives_its_own_services_and_those_that_it_starts_with_compose() {
 }
 
 #[test]
+fn a_missing_service_matters_only_to_the_directories_that_its_job_tests() {
+    let workflow = "
+jobs:
+  api:
+    services: { db: { image: mysql }, cache: { image: redis } }
+    steps: [{ run: make test, working-directory: api }]
+  jobs:
+    services: { cache: { image: redis } }
+    steps: [{ run: make test, working-directory: jobs }]
+";
+    let found = scan(
+        &[(".github/workflows/ci.yml", workflow)],
+        &[("redis-server", "")],
+    );
+    let lacks_service = |directory| found.ci.lacks_service(directory, &found.installed_services);
+    assert_eq!(["", "api", "api/v2"].map(lacks_service), [true; 3]);
+    assert_eq!(["jobs", "web"].map(lacks_service), [false; 2]);
+}
+
+#[test]
 fn a_service_may_have_its_version_from_a_matrix_and_its_port_from_the_runner() {
     let workflow = r#"
 jobs:
@@ -130,6 +150,28 @@ services:
             .contains("CREATE DATABASE \"shop\"")
     );
     assert_eq!(start_command("a;b"), None);
+}
+
+#[test]
+fn the_override_file_of_compose_adds_ports_variables_and_services() {
+    let compose = "services: {db: {image: postgres, env: 1, environment: [A=1, B=1]}, odd: 1}";
+    let overrides = "
+services:
+  db: { ports: ['5544:5432'], environment: { B: 2 } }
+  cache: { image: redis }
+";
+    let files = [
+        ("compose.yml", compose),
+        ("compose.override.yml", overrides),
+    ];
+    let services = scan(&files, &[]).ci.services;
+    let service = |name: &str| services.iter().find(|it| it.name == name).unwrap();
+    assert_eq!(service("db").host_port, Some(5544));
+    assert_eq!(
+        format!("{:?}", service("db").env),
+        r#"{"A": "1", "B": "2"}"#
+    );
+    assert_eq!(service("cache").port, Some(6379));
 }
 
 #[test]

@@ -9,6 +9,7 @@ use crate::project::{CheckCandidate, Project, Tool};
 const SET_GEM_PATH: &str = "bundle config set --global path vendor/bundle";
 
 /// A script that makes the test runners write reports. `RUBYOPT` loads it into every Ruby process.
+/// It goes into the check between single quotes, so it must not contain one.
 const REPORT_SCRIPT: &str = include_str!("ruby_report.rb");
 
 /// If the bundle cannot be installed, the tests are tried with the gems that the machine has.

@@ -3,7 +3,7 @@
 use ropewalk_actors::Abort;
 
 use super::environment::TestEnvironment;
-use super::results::{ProbeResults, TriedCheck};
+use super::results::{ProbeResults, TriedCheck, TriedService};
 use crate::ci::CiCommand;
 use crate::detect::JUNIT_REPORT;
 use crate::files::{ProjectFiles, are_nested};
@@ -19,16 +19,17 @@ pub(super) async fn try_ci_commands(
     results: &mut ProbeResults,
 ) -> Result<(), Abort> {
     let has_no_setup = results.setup.is_none() && !results.steps.is_empty();
-    if has_no_setup || !environment.has_all_services() {
+    if has_no_setup {
         return Ok(());
     }
+    let services = TriedService::working(&results.services);
     for command in &scan.ci.commands {
         let suites = || results.checks.iter().filter(|check| check.runs_tests);
         let beside = || suites().filter(|check| check.directory == command.directory);
         let mut around = suites().filter(|check| are_nested(&check.directory, &command.directory));
         let is_needed = !around.any(TriedCheck::passes_most_tests)
             || (beside().count() > 0 && !beside().any(TriedCheck::passes_most_tests));
-        if !is_needed {
+        if !is_needed || scan.ci.lacks_service(&command.directory, &services) {
             continue;
         }
         let is_python = beside().any(|check| check.extensions == Tool::Pip.source_extensions());

@@ -52,19 +52,12 @@ impl<'a> TestEnvironment<'a> {
         services: &[TriedService],
         projects: impl Iterator<Item = &'p Project>,
     ) -> Self {
-        let working = services.iter().filter(|tried| tried.failure.is_none());
         Self {
             runner,
             ci,
-            services: working.map(|tried| tried.service.clone()).collect(),
+            services: TriedService::working(services),
             activation: projects.filter_map(activation).collect(),
         }
-    }
-
-    /// Whether every service that a CI job starts can be started here too.
-    pub fn has_all_services(&self) -> bool {
-        let mut needed = self.ci.services.iter().filter(|it| it.is_named_by_ci);
-        needed.all(|needed| self.services.iter().any(|it| it.name == needed.name))
     }
 
     /// Tries the check. If it cannot be used, tries each of its parts as a check of its own. The
@@ -114,19 +107,12 @@ impl<'a> TestEnvironment<'a> {
         job: Option<&ServiceJob>,
         remark: &str,
     ) -> Result<TriedCheck, Abort> {
-        let needs_exports =
-            |job: &ServiceJob| !job.exports.is_empty() && !candidate.has_ci_commands;
         let alone = candidate.with_services(&self.services);
         let remark = format!("{remark} with services");
-        let Some(job) = job.filter(|job| !job.migrations.is_empty() || needs_exports(job)) else {
+        let prepared = job.map(|job| with_preparation(&alone, job));
+        let Some(prepared) = prepared.filter(|prepared| *prepared != alone) else {
             return self.probe(&alone, &remark).await;
         };
-        let mut prepared = alone.clone();
-        if needs_exports(job) {
-            prepared.start_with(&job.exports);
-        }
-        prepared.start_with(&job.migrations);
-        prepared.has_ci_commands |= !job.migrations.is_empty();
         let prepared_remark = format!("{remark} and the preparation from CI");
         let prepared = self.probe(&prepared, &prepared_remark).await?;
         if prepared.passes_most_tests() {
@@ -149,6 +135,18 @@ impl<'a> TestEnvironment<'a> {
     }
 }
 
+/// Returns the same check, which first migrates the database and sets the variables as `job` does.
+fn with_preparation(candidate: &CheckCandidate, job: &ServiceJob) -> CheckCandidate {
+    let mut prepared = candidate.clone();
+    // A command from a CI file already sets its variables.
+    if !candidate.has_ci_commands {
+        prepared.start_with(&job.exports);
+    }
+    prepared.start_with(&job.migrations);
+    prepared.has_ci_commands |= !job.migrations.is_empty();
+    prepared
+}
+
 /// Returns `first`, unless only `second` can be used, or more tests pass in it.
 fn better_of(first: TriedCheck, second: TriedCheck) -> TriedCheck {
     let rank = |check: &TriedCheck| (check.failure.is_none(), check.tests_passed);
@@ -159,8 +157,9 @@ fn better_of(first: TriedCheck, second: TriedCheck) -> TriedCheck {
     }
 }
 
-/// A CI job installs Python packages for the whole machine, or runs them through `uv run`, which
-/// would try to install them again.
+/// Returns the line that puts a Python project's `.venv` on `PATH`. A command from a CI file expects
+/// the packages to be installed for the whole machine, or it uses `uv run`, which would otherwise
+/// try to install them again.
 fn activation(project: &Project) -> Option<String> {
     let no_sync = match project.tool {
         Tool::Uv => " UV_NO_SYNC=1",

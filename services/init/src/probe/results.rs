@@ -144,6 +144,14 @@ impl ProbeResults {
     }
 }
 
+impl TriedService {
+    /// Returns the services that start.
+    pub(crate) fn working(all: &[Self]) -> Vec<Service> {
+        let working = all.iter().filter(|tried| tried.failure.is_none());
+        working.map(|tried| tried.service.clone()).collect()
+    }
+}
+
 impl TriedSetup {
     /// Creates a step that is not known to fail.
     pub(crate) fn new(project: &Project, run: &str) -> Self {
