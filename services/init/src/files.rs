@@ -316,7 +316,9 @@ impl<'a> Directory<'a> {
     /// path in a plan.
     pub fn has_plain_name(&self) -> bool {
         let is_plain = |c: char| c.is_alphanumeric() || "/._-+@ ".contains(c);
-        self.path.chars().all(is_plain) && self.join("file").parse::<RepoPath>().is_ok()
+        self.path.chars().all(is_plain)
+            && self.path.split('/').all(|name| name == name.trim())
+            && self.join("file").parse::<RepoPath>().is_ok()
     }
 
     /// Returns the text of the file with this name, or `None` if the directory has no such file.

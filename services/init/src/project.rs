@@ -107,6 +107,18 @@ pub(crate) struct SeparateBuild {
     pub build: Option<String>,
 }
 
+/// The tests of one directory, which may or may not run.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Suite {
+    /// What messages call the suite.
+    pub name: String,
+    /// The directory that is tested, which is empty for the repository's root.
+    pub directory: String,
+    /// The extensions of the source files, separated by commas. It is `None` for a command such as
+    /// `make test`, which may run the tests of any language.
+    pub extensions: Option<&'static str>,
+}
+
 /// A check that has not been tried yet.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct CheckCandidate {

@@ -7,9 +7,8 @@ use ropewalk_topology::{ImageReference, Service, text};
 use crate::ci::CiFindings;
 use crate::files::{Directory, ProjectFiles, id_prefix, split_path};
 use crate::machine::Machine;
-use crate::project::{CheckCandidate, Project};
+use crate::project::{CheckCandidate, Project, Suite};
 use crate::registries::Registries;
-use crate::untested::Suite;
 use crate::{detect, devcontainer};
 
 const MAX_PROJECTS: usize = 12;

@@ -8,19 +8,8 @@ use serde::Serialize;
 
 use crate::files::are_nested;
 use crate::probe::{ProbeResults, TriedService};
+use crate::project::Suite;
 use crate::scan::ProjectScan;
-
-/// The tests of one directory, which may or may not run.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Suite {
-    /// What messages call the suite.
-    pub name: String,
-    /// The directory that is tested, which is empty for the repository's root.
-    pub directory: String,
-    /// The extensions of the source files, separated by commas. It is `None` for a command such as
-    /// `make test`, which may run the tests of any language.
-    pub extensions: Option<&'static str>,
-}
 
 /// The test suites that do not run, and the files that are left without tests.
 #[derive(Debug, Clone, Default, Serialize)]

@@ -9,12 +9,16 @@ fn linters_alone_verify_nothing_until_the_user_deletes_the_check_that_says_so() 
         return;
     }
     let makefile = "test:\n\tfalse\nlint:\n\ttrue\n";
-    let project = Project::new(&[("Makefile", makefile), ("value", "1")]);
+    let project = Project::new(&[
+        (".gitlab-ci.yml", "unit: {script: make test}"),
+        ("Makefile", makefile),
+        ("value", "1"),
+    ]);
     project
         .ropewalk(&["init"])
         .exits(0)
         .prints("works  check lint")
-        .prints("no run can be verified");
+        .prints("The tests of check test do not run, so no run can be verified");
     project
         .ropewalk(&["run", project.write_plan(PLAN)])
         .exits(3)

@@ -13,7 +13,7 @@ use crate::files::ProjectFiles;
 const MAX_COMMAND_BYTES: usize = 1000;
 
 /// A command runs tests if one of these is a word of its program or of an argument.
-const TEST_WORDS: [&str; 15] = [
+const TEST_WORDS: [&str; 16] = [
     "test",
     "tests",
     "runtests",
@@ -28,13 +28,27 @@ const TEST_WORDS: [&str; 15] = [
     "pytest",
     "rspec",
     "tox",
+    "unittest",
     "vitest",
 ];
 
 /// A line with one of these words needs the network or acts on the world, so it is left out.
-const LEFT_OUT_WORDS: [&str; 14] = [
-    "add", "apt", "curl", "deploy", "docker", "install", "publish", "push", "release", "sudo",
-    "sync", "twine", "upload", "wget",
+const LEFT_OUT_WORDS: [&str; 15] = [
+    "add",
+    "apt",
+    "curl",
+    "deploy",
+    "docker",
+    "docker-compose",
+    "install",
+    "publish",
+    "push",
+    "release",
+    "sudo",
+    "sync",
+    "twine",
+    "upload",
+    "wget",
 ];
 
 /// These programs run no tests, even if an argument such as a path has the word "test".
@@ -61,10 +75,15 @@ pub(super) struct Step<'a> {
 impl Step<'_> {
     /// Returns the step without the lines that install or publish, or `None` if it runs no tests.
     pub fn test_command(&self, services: &[CiService], files: &ProjectFiles) -> Option<String> {
-        let script = self.offline_script();
-        let commands = shell::commands(&script);
-        let mut programs = commands.iter().filter(|command| !is_utility(command));
-        let runs_tests = if script.lines().count() == 1 && is_named_as_tests(self.name) {
+        let all = shell::commands(&self.plain_script());
+        // The lines around a container only wait for it or clean up, and would pass with any change.
+        if all.iter().any(runs_in_container) {
+            return None;
+        }
+        let kept = shell::commands(&self.offline_script());
+        let mut programs = kept.iter().filter(|command| !is_utility(command));
+        // The name says nothing about the remaining lines if some were left out.
+        let runs_tests = if kept.len() == all.len() && is_named_as_tests(self.name) {
             programs.next().is_some()
         } else {
             !self.is_named_as_migration()
@@ -114,13 +133,22 @@ impl Step<'_> {
         has_migration_word(&name) && !says_what_it_tests
     }
 
-    /// Returns the script without the lines that install or publish.
-    fn offline_script(&self) -> String {
+    /// Returns the script without expressions, comments, blank lines and continuation lines.
+    fn plain_script(&self) -> String {
         let script = without_expressions(&self.script).replace("\\\n", " ");
         let lines: Vec<&str> = script
             .lines()
             .map(str::trim)
             .filter(|line| !line.is_empty() && !line.starts_with('#'))
+            .collect();
+        lines.join("\n")
+    }
+
+    /// Returns the script without the lines that install or publish.
+    fn offline_script(&self) -> String {
+        let script = self.plain_script();
+        let lines: Vec<&str> = script
+            .lines()
             .filter(|line| !shell::commands(line).iter().any(is_left_out))
             .collect();
         lines.join("\n")
@@ -167,6 +195,14 @@ fn without_expressions(script: &str) -> String {
 fn is_left_out(command: &Command) -> bool {
     let is_clean_install = command.program() == "npm" && command.has_word("ci");
     is_clean_install || LEFT_OUT_WORDS.iter().any(|word| command.has_word(word))
+}
+
+/// A container that is detached is a server for the tests, and does not run them.
+fn runs_in_container(command: &Command) -> bool {
+    let has_any = |words: &[&str]| words.iter().any(|word| command.has_word(word));
+    has_any(&["docker", "docker-compose"])
+        && has_any(&["run", "exec"])
+        && !has_any(&["-d", "--detach"])
 }
 
 fn is_utility(command: &Command) -> bool {

@@ -46,6 +46,30 @@ fn a_workflow_gives_its_test_steps_without_installs_secrets_or_other_systems() {
 }
 
 #[test]
+fn a_step_is_a_test_command_only_if_the_lines_that_are_kept_run_the_tests() {
+    let command = |name: &str, script: &str| {
+        let workflow = format!("jobs: {{a: {{steps: [{{name: {name}, run: {script:?}}}]}}}}");
+        let ci = scan(&[(".github/workflows/ci.yml", &workflow)], &[]).ci;
+        ci.commands.first().map(|command| command.run.clone())
+    };
+    for (name, script) in [
+        (
+            "Run diff tests",
+            "cd checks\n./all.sh\ngit diff --exit-code",
+        ),
+        ("Verify", "python -m unittest"),
+    ] {
+        assert_eq!(command(name, script).as_deref(), Some(script));
+    }
+    let with_server = command("Verify", "docker run -d redis\nmake test");
+    assert_eq!(with_server.as_deref(), Some("make test"));
+
+    assert_eq!(command("Run tests", "sleep 5\nsudo ./all.sh"), None);
+    let in_container = "./prepare-tests.sh\ndocker compose run app pytest";
+    assert_eq!(command("Verify", in_container), None);
+}
+
+#[test]
 fn a_workflow_gives_its_own_services_and_those_that_it_starts_with_compose() {
     let files = [
         (".github/workflows/ci.yml", WORKFLOW),

@@ -12,7 +12,7 @@ use crate::scan::ProjectScan;
 
 /// Tries a command if no suite runs in, above or below its directory, or if the directory has
 /// suites and none of them runs. Commands are not tried without their setup or their services, for
-/// which they might wait for minutes.
+/// which they might wait for minutes. Nor is a command that `init` has already tried as its own.
 pub(super) async fn try_ci_commands(
     environment: &TestEnvironment<'_>,
     scan: &ProjectScan,
@@ -29,7 +29,8 @@ pub(super) async fn try_ci_commands(
         let mut around = suites().filter(|check| are_nested(&check.directory, &command.directory));
         let is_needed = !around.any(TriedCheck::passes_most_tests)
             || (beside().count() > 0 && !beside().any(TriedCheck::passes_most_tests));
-        if !is_needed || scan.ci.lacks_service(&command.directory, &services) {
+        let was_tried = beside().any(|check| check.command.run.ends_with(&command.run));
+        if !is_needed || was_tried || scan.ci.lacks_service(&command.directory, &services) {
             continue;
         }
         let is_python = beside().any(|check| check.extensions == Tool::Pip.source_extensions());
