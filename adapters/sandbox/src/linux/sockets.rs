@@ -1,6 +1,6 @@
 //! Distinguishes a command's own listening sockets from the host's, when both share one network.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::net::SocketAddr;
@@ -13,6 +13,10 @@ use parking_lot::Mutex;
 use super::procfs::descendants;
 use super::socket_tables::{listeners_on, rows};
 use crate::file_tree::children;
+
+/// For each file that the command had open at the last search, one of its links in `/proc`. A search
+/// reads every process of the machine, which is too slow to do for each connection of a test suite.
+static LAST_SEEN_DESCRIPTORS: Mutex<BTreeMap<PathBuf, PathBuf>> = Mutex::new(BTreeMap::new());
 
 /// The destination of a `connect` call.
 pub enum SocketAddress {
@@ -85,15 +89,47 @@ pub fn is_own_abstract(name: &[u8]) -> bool {
 
 /// Whether there is at least one socket, and the command's processes have all of them open.
 fn are_own(inodes: impl Iterator<Item = String>) -> bool {
-    let wanted: HashSet<PathBuf> = inodes
+    let wanted: Vec<PathBuf> = inodes
         .map(|inode| format!("socket:[{inode}]").into())
         .collect();
-    let descriptors = |id: i32| children(format!("/proc/{id}/fd").as_ref());
-    let held = || {
-        descendants()
-            .into_iter()
-            .flat_map(|process| descriptors(process.id))
-            .flat_map(fs::read_link)
+    let mut descriptors = LAST_SEEN_DESCRIPTORS.lock();
+    let is_still_open = |socket: &PathBuf| {
+        let link = descriptors.get(socket).map(fs::read_link);
+        link.is_some_and(|link| link.is_ok_and(|target| target == *socket))
     };
-    !wanted.is_empty() && wanted.is_subset(&held().collect())
+    if !wanted.iter().all(is_still_open) {
+        *descriptors = descendants()
+            .into_iter()
+            .flat_map(|process| children(format!("/proc/{}/fd", process.id).as_ref()))
+            .filter_map(|link| Some((fs::read_link(&link).ok()?, link)))
+            .collect();
+    }
+    !wanted.is_empty() && wanted.iter().all(|socket| descriptors.contains_key(socket))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::{Ipv4Addr, TcpListener};
+    use std::os::fd::OwnedFd;
+    use std::process::Command;
+
+    use super::*;
+
+    #[test]
+    fn a_port_is_the_commands_own_only_while_one_of_its_processes_has_the_socket() {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+        let inode = rustix::fs::fstat(&listener).unwrap().st_ino;
+        let is_own = || are_own([inode.to_string()].into_iter());
+        let mut server = Command::new("sleep")
+            .arg("600")
+            .stdin(OwnedFd::from(listener.try_clone().unwrap()))
+            .spawn()
+            .unwrap();
+        let while_running = [is_own(), is_own()];
+        server.kill().unwrap();
+        server.wait().unwrap();
+        assert_eq!(while_running, [true, true]);
+        // A child of another test has a copy of the socket until it starts its program.
+        assert!((0..100).any(|_| !is_own()));
+    }
 }
