@@ -34,8 +34,8 @@ impl UntestedCode {
                 extensions: check.extensions,
             };
             // The failing tests may be exactly those that need the missing service.
-            let is_incomplete = !check.failing_tests.is_empty()
-                && scan.ci.lacks_service(&check.directory, &services);
+            let missing = scan.ci.missing_services(&check.directory, &services);
+            let is_incomplete = !check.failing_tests.is_empty() && !missing.is_empty();
             if check.passes_most_tests() && !is_incomplete {
                 running.push(suite);
             } else {

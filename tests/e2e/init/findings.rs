@@ -2,7 +2,10 @@
 
 use std::fs;
 
-use super::{NODE, PLAN, active_settings, generated_config, with_only_programs, with_programs};
+use super::{
+    NODE, PLAN, active_settings, assert_tells_good_from_bad, generated_config, with_only_programs,
+    with_programs,
+};
 use crate::harness::{Project, can_run};
 
 #[test]
@@ -50,6 +53,26 @@ fn the_test_command_of_ci_becomes_the_check_of_a_project_that_init_does_not_know
     );
     project.run(PLAN).exits(0);
     project.run(&PLAN.replace("echo 2", "echo 3")).exits(1);
+}
+
+#[test]
+fn the_test_command_of_ci_is_tried_without_a_service_that_is_no_database() {
+    let workflow = "
+jobs:
+  test:
+    services: { mail: { image: 'localhost:1/mailpit' } }
+    steps: [{ run: sh run-tests.sh }]
+";
+    let project = Project::new(&[
+        (".github/workflows/ci.yml", workflow),
+        ("run-tests.sh", "test $(cat value) -lt 3"),
+        ("value", "1"),
+    ]);
+    project
+        .ropewalk(&["init"])
+        .exits(0)
+        .prints("Your CI starts services for its tests: mail");
+    assert_tells_good_from_bad(&project);
 }
 
 #[test]

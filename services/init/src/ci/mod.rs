@@ -37,8 +37,8 @@ pub struct CiFindings {
 pub(crate) struct ServiceJob {
     /// The directory in which the tests run.
     pub directory: String,
-    /// The names of the job's services.
-    pub services: Vec<String>,
+    /// The services that the job starts.
+    pub services: Vec<CiService>,
     /// The lines that create or migrate the database.
     pub migrations: String,
     /// The lines that set the tests' variables.
@@ -100,14 +100,15 @@ impl CiFindings {
         })
     }
 
-    /// Whether CI runs tests in, above or below `directory` with a service that is not one of the
-    /// `working` ones.
-    pub(crate) fn lacks_service(&self, directory: &str, working: &[Service]) -> bool {
+    /// Returns the services with which CI runs tests in, above or below `directory`, and which are
+    /// not among the `working` ones.
+    pub(crate) fn missing_services(&self, directory: &str, working: &[Service]) -> Vec<&CiService> {
         self.service_jobs
             .iter()
             .filter(|job| are_nested(&job.directory, directory))
             .flat_map(|job| &job.services)
-            .any(|name| working.iter().all(|service| service.name != *name))
+            .filter(|needed| working.iter().all(|service| service.name != needed.name))
+            .collect()
     }
 
     fn add_github(&mut self, path: &str, workflow: &Value, files: &ProjectFiles) {
@@ -187,7 +188,7 @@ impl CiFindings {
             if !services.is_empty() {
                 self.service_jobs.push(ServiceJob {
                     directory: directory.clone(),
-                    services: services.iter().map(|it| it.name.clone()).collect(),
+                    services: services.clone(),
                     migrations: migrations.clone(),
                     exports: step.exports(&services).unwrap_or_default(),
                 });

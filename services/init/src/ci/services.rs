@@ -16,7 +16,7 @@ const COMPOSE_FILES: [&str; 4] = [
     "docker-compose.yml",
 ];
 
-/// The ports of well-known images, for a service that lists none.
+/// The images of well-known data stores, each with its port for a service that lists none.
 const USUAL_PORTS: [(&str, u16); 9] = [
     ("postgres", 5432),
     ("postgis", 5432),
@@ -105,18 +105,23 @@ impl CiService {
             .collect()
     }
 
-    /// Returns the well-known servers of the repository's Compose file.
+    /// Returns the data stores of the repository's Compose file.
     pub(super) fn in_compose_file(files: &ProjectFiles) -> Vec<Self> {
         let (file, services) = read_compose_services(files).unwrap_or_default();
         services
             .iter()
             .filter_map(|(name, definition)| Self::read(file, name, definition, &Value::Null))
-            .filter(|service| usual_port(service.program()).is_some())
+            .filter(Self::is_data_store)
             .map(|service| Self {
                 is_named_by_ci: false,
                 ..service
             })
             .collect()
+    }
+
+    /// Whether this is a well-known database, cache or message queue.
+    pub(crate) fn is_data_store(&self) -> bool {
+        usual_port(self.program()).is_some()
     }
 
     /// Returns the last part of the image's name, such as `postgres`.

@@ -108,7 +108,12 @@ jobs:
         &[(".github/workflows/ci.yml", workflow)],
         &[("redis-server", "")],
     );
-    let lacks_service = |directory| found.ci.lacks_service(directory, &found.installed_services);
+    let lacks_service = |directory| {
+        let missing = found
+            .ci
+            .missing_services(directory, &found.installed_services);
+        !missing.is_empty()
+    };
     assert_eq!(["", "api", "api/v2"].map(lacks_service), [true; 3]);
     assert_eq!(["jobs", "web"].map(lacks_service), [false; 2]);
 }

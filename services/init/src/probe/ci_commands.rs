@@ -4,15 +4,15 @@ use ropewalk_actors::Abort;
 
 use super::environment::TestEnvironment;
 use super::results::{ProbeResults, TriedCheck, TriedService};
-use crate::ci::CiCommand;
+use crate::ci::{CiCommand, CiService};
 use crate::detect::JUNIT_REPORT;
 use crate::files::{ProjectFiles, are_nested};
 use crate::project::{CheckCandidate, Tool};
 use crate::scan::ProjectScan;
 
 /// Tries a command if no suite runs in, above or below its directory, or if the directory has
-/// suites and none of them runs. Commands are not tried without their setup or their services, for
-/// which they might wait for minutes. Nor is a command that `init` has already tried as its own.
+/// suites and none of them runs. Commands are not tried without their setup or their databases,
+/// for which they might wait for minutes. Nor is a command that `init` has already tried as its own.
 pub(super) async fn try_ci_commands(
     environment: &TestEnvironment<'_>,
     scan: &ProjectScan,
@@ -30,7 +30,8 @@ pub(super) async fn try_ci_commands(
         let is_needed = !around.any(TriedCheck::passes_most_tests)
             || (beside().count() > 0 && !beside().any(TriedCheck::passes_most_tests));
         let was_tried = beside().any(|check| check.command.run.ends_with(&command.run));
-        if !is_needed || was_tried || scan.ci.lacks_service(&command.directory, &services) {
+        let missing = scan.ci.missing_services(&command.directory, &services);
+        if !is_needed || was_tried || missing.into_iter().any(CiService::is_data_store) {
             continue;
         }
         let is_python = beside().any(|check| check.extensions == Tool::Pip.source_extensions());
