@@ -14,8 +14,9 @@ use super::procfs::descendants;
 use super::socket_tables::{listeners_on, rows};
 use crate::file_tree::children;
 
-/// For each file that the command had open at the last search, one of its links in `/proc`. A search
-/// reads every process of the machine, which is too slow to do for each connection of a test suite.
+/// For each file that the command had open at the last search, one of its links in `/proc`. A
+/// search reads every process of the machine, which is too slow to do for each connection of a test
+/// suite.
 static LAST_SEEN_DESCRIPTORS: Mutex<BTreeMap<PathBuf, PathBuf>> = Mutex::new(BTreeMap::new());
 
 /// The destination of a `connect` call.

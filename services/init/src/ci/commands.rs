@@ -76,7 +76,8 @@ impl Step<'_> {
     /// Returns the step without the lines that install or publish, or `None` if it runs no tests.
     pub fn test_command(&self, services: &[CiService], files: &ProjectFiles) -> Option<String> {
         let all = shell::commands(&self.plain_script());
-        // The lines around a container only wait for it or clean up, and would pass with any change.
+        // The lines around a container only wait for it or clean up, and would pass with any
+        // change.
         if all.iter().any(runs_in_container) {
             return None;
         }

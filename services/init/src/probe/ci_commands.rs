@@ -11,8 +11,8 @@ use crate::project::{CheckCandidate, Tool};
 use crate::scan::ProjectScan;
 
 /// Tries a command if no suite runs in, above or below its directory, or if the directory has
-/// suites and none of them runs. Commands are not tried without their setup or their databases,
-/// for which they might wait for minutes. Nor is a command that `init` has already tried as its own.
+/// suites and none of them runs. Commands are not tried without their setup or their databases, for
+/// which they might wait for minutes. Nor is a command that `init` has already tried as its own.
 pub(super) async fn try_ci_commands(
     environment: &TestEnvironment<'_>,
     scan: &ProjectScan,

@@ -157,9 +157,9 @@ fn better_of(first: TriedCheck, second: TriedCheck) -> TriedCheck {
     }
 }
 
-/// Returns the line that puts a Python project's `.venv` on `PATH`. A command from a CI file expects
-/// the packages to be installed for the whole machine, or it uses `uv run`, which would otherwise
-/// try to install them again.
+/// Returns the line that puts a Python project's `.venv` on `PATH`. A command from a CI file
+/// expects the packages to be installed for the whole machine, or it uses `uv run`, which would
+/// otherwise try to install them again.
 fn activation(project: &Project) -> Option<String> {
     let no_sync = match project.tool {
         Tool::Uv => " UV_NO_SYNC=1",
