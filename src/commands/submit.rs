@@ -69,6 +69,7 @@ pub async fn run(args: SubmitArgs, format: Format) -> CommandResult {
             pull_request: args.pull_request,
             into: args.into,
             trust: args.trust,
+            issue: None,
         },
     };
     let response = service.submit(request).await?;

@@ -26,6 +26,7 @@ mod generated_docs;
 mod harness;
 mod images;
 mod init;
+mod intake;
 mod invalid_input;
 mod large_settings;
 mod mcp;

@@ -57,6 +57,12 @@ impl Add for Usd {
     }
 }
 
+impl AddAssign for Usd {
+    fn add_assign(&mut self, other: Self) {
+        *self = *self + other;
+    }
+}
+
 impl fmt::Display for Usd {
     /// Shows cents, or more digits if a small amount would otherwise look like zero.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -3,11 +3,10 @@
 use async_trait::async_trait;
 
 use crate::error::ForgeError;
-use crate::git_credentials::GitCredentials;
 use crate::kind::ForgeKind;
 use crate::model::{
-    Comment, CommentTarget, FailedCheck, Issue, LabelledIssue, NewPullRequest, PullRequest,
-    PullRequestUpdate, Review, User,
+    Comment, FailedCheck, Issue, LabelledIssue, NewPullRequest, PullRequest, PullRequestUpdate,
+    Review, User,
 };
 
 /// A client for one repository on a forge. It has no way to merge.
@@ -25,9 +24,6 @@ pub trait Forge: Send + Sync {
     /// The repository's path on the forge, such as `acme/shop`. Forges ignore its case.
     fn repository(&self) -> &str;
 
-    /// Returns what git needs in order to use this client's token over HTTP.
-    fn git_credentials(&self) -> GitCredentials;
-
     /// Returns the account that the token belongs to.
     async fn current_user(&self) -> Result<User, ForgeError>;
 
@@ -42,32 +38,25 @@ pub trait Forge: Send + Sync {
     async fn issue(&self, number: u64) -> Result<Issue, ForgeError>;
 
     /// Returns an issue together with who added a label to it, and whether its text has changed
-    /// since. It returns `None` if the issue does not have the label, or if the forge has no record
-    /// yet of who added it. This takes several requests, so it is not meant for polling.
+    /// since. It returns `None` if the issue does not have the label, if the forge has no record yet
+    /// of who added it, or if the id of that event is not above `after_event`. In the last case it
+    /// reads only the issue's events.
     async fn labelled_issue(
         &self,
         number: u64,
         label: &str,
+        after_event: u64,
     ) -> Result<Option<LabelledIssue>, ForgeError>;
 
-    /// Returns the comments, oldest first. Comments on lines, the forge's own notices and GitLab's
-    /// internal notes are left out.
-    async fn comments(&self, target: CommentTarget) -> Result<Vec<Comment>, ForgeError>;
+    /// Returns an issue's comments, oldest first. The forge's own notices and GitLab's internal notes
+    /// are left out.
+    async fn comments(&self, issue: u64) -> Result<Vec<Comment>, ForgeError>;
 
     /// Posts a comment. On GitLab, a line that could be a quick action gets a backslash in front.
-    async fn create_comment(
-        &self,
-        target: CommentTarget,
-        body: &str,
-    ) -> Result<Comment, ForgeError>;
+    async fn create_comment(&self, issue: u64, body: &str) -> Result<Comment, ForgeError>;
 
     /// Replaces the text of a comment. It is safe to repeat this.
-    async fn edit_comment(
-        &self,
-        target: CommentTarget,
-        id: u64,
-        body: &str,
-    ) -> Result<(), ForgeError>;
+    async fn edit_comment(&self, issue: u64, id: u64, body: &str) -> Result<(), ForgeError>;
 
     /// Returns the pull request from `branch`: the open one, or else the latest that is closed or
     /// merged. Its mergeability may be unknown or out of date; [`Self::pull_request`] has it.

@@ -6,14 +6,13 @@ use serde::Deserialize;
 
 use crate::error::ForgeError;
 use crate::forge::Forge;
-use crate::git_credentials::GitCredentials;
-use crate::github_compatible::{CommentJson, PullRequestJson, RepositoryApi};
+use crate::github_compatible::{CommentJson, PullRequestJson, RepositoryApi, StatusJson};
 use crate::http::Api;
 use crate::json::{LabelJson, Timestamp, UserJson, user};
 use crate::kind::ForgeKind;
 use crate::model::{
-    Comment, CommentTarget, FailedCheck, Issue, LabelledIssue, LineComment, Mergeability,
-    NewPullRequest, PullRequest, PullRequestUpdate, Review, TextSinceLabel, User, is_same_label,
+    Comment, FailedCheck, Issue, LabelledIssue, LineComment, Mergeability, NewPullRequest,
+    PullRequest, PullRequestUpdate, Review, TextSinceLabel, User, is_same_label,
 };
 use crate::repository_path::RepositoryPath;
 
@@ -69,20 +68,6 @@ impl Gitea {
             .map(pull_request)
             .max_by_key(|pull| pull.number)
     }
-
-    /// Returns the jobs that Gitea Actions has run for a commit.
-    async fn jobs(&self, commit: &str) -> Result<Vec<JobJson>, ForgeError> {
-        let api = &self.repository.api;
-        let url = self.repository.url("actions/runs", &[("head_sha", commit)]);
-        let mut jobs = Vec::new();
-        for run in api.list_at::<RunJson>(url, "/workflow_runs").await? {
-            let url = self
-                .repository
-                .url(&format!("actions/runs/{}/jobs", run.id), &[]);
-            jobs.extend(api.list_at::<JobJson>(url, "/jobs").await?);
-        }
-        Ok(jobs)
-    }
 }
 
 #[async_trait]
@@ -95,12 +80,6 @@ impl Forge for Gitea {
         self.repository.path.as_str()
     }
 
-    fn git_credentials(&self) -> GitCredentials {
-        self.repository
-            .api
-            .git_credentials(self.repository.api.base_url())
-    }
-
     async fn current_user(&self) -> Result<User, ForgeError> {
         self.repository.current_user().await
     }
@@ -110,18 +89,14 @@ impl Forge for Gitea {
     }
 
     async fn issue(&self, number: u64) -> Result<Issue, ForgeError> {
-        self.repository.issue(number).await
+        self.repository.issue(number).await.map(Issue::from)
     }
 
-    async fn create_comment(
-        &self,
-        target: CommentTarget,
-        body: &str,
-    ) -> Result<Comment, ForgeError> {
-        self.repository.create_comment(target, body).await
+    async fn create_comment(&self, issue: u64, body: &str) -> Result<Comment, ForgeError> {
+        self.repository.create_comment(issue, body).await
     }
 
-    async fn edit_comment(&self, _: CommentTarget, id: u64, body: &str) -> Result<(), ForgeError> {
+    async fn edit_comment(&self, _: u64, id: u64, body: &str) -> Result<(), ForgeError> {
         self.repository.edit_comment(id, body).await
     }
 
@@ -153,6 +128,7 @@ impl Forge for Gitea {
         &self,
         number: u64,
         label: &str,
+        after_event: u64,
     ) -> Result<Option<LabelledIssue>, ForgeError> {
         let url = self
             .repository
@@ -167,12 +143,14 @@ impl Forge for Gitea {
         // The body of a label's event is "1" for an addition, and empty for a removal.
         let Some(event) = of_label
             .max_by_key(|event| event.id)
-            .filter(|event| event.body == "1")
+            .filter(|event| event.body == "1" && event.id > after_event)
         else {
             return Ok(None);
         };
         // The issue is read last, so that its time of change covers the text that is returned.
-        let issue = self.issue(number).await?;
+        let json = self.repository.issue(number).await?;
+        let updated_at = json.updated_at.0;
+        let issue = Issue::from(json);
         if !issue.has_label(label) {
             return Ok(None);
         }
@@ -182,7 +160,7 @@ impl Forge for Gitea {
             .any(|later| later.id > event.id && later.kind == "change_title")
         {
             TextSinceLabel::Edited
-        } else if issue.updated_at > labelled_at {
+        } else if updated_at > labelled_at {
             TextSinceLabel::Unknown
         } else {
             TextSinceLabel::Unchanged
@@ -191,14 +169,13 @@ impl Forge for Gitea {
             issue,
             event_id: event.id,
             labelled_by: user(event.user.clone()),
-            labelled_at,
             text,
         }))
     }
 
-    async fn comments(&self, target: CommentTarget) -> Result<Vec<Comment>, ForgeError> {
+    async fn comments(&self, issue: u64) -> Result<Vec<Comment>, ForgeError> {
         // This list has no pages.
-        let url = self.repository.comments_url(target);
+        let url = self.repository.comments_url(issue);
         let listed: Vec<CommentJson> = self.repository.api.get(url).await?;
         Ok(listed.into_iter().map(Comment::from).collect())
     }
@@ -258,28 +235,29 @@ impl Forge for Gitea {
     }
 
     async fn failed_checks(&self, commit: &str) -> Result<Vec<FailedCheck>, ForgeError> {
-        let mut failed = self.repository.failed_statuses(commit).await?;
+        let failed = self.repository.failed_statuses(commit).await?;
         // Gitea Actions reports each job as a status that links to the job's page.
-        let job_page = |check: &FailedCheck| {
-            check
-                .url
-                .clone()
-                .filter(|url| url.contains("/actions/runs/"))
+        let job_page = |status: &StatusJson| {
+            let url = status.target_url.clone();
+            url.filter(|url| url.contains("/actions/runs/"))
         };
-        if failed.iter().any(|check| job_page(check).is_some()) {
-            let jobs = match self.jobs(commit).await {
+        let mut jobs = Vec::new();
+        if failed.iter().any(|status| job_page(status).is_some()) {
+            match self.repository.jobs(commit).await {
                 // Not every version can list runs, and 1.25 does so only for the repository's
                 // owners. The failures are then reported without their logs.
-                Err(ForgeError::Refused { .. }) => Vec::new(),
-                other => other?,
-            };
-            for check in &mut failed {
-                let job = job_page(check)
-                    .and_then(|page| jobs.iter().find(|job| job.html_url.ends_with(&page)));
-                check.job_id = job.map(|job| job.id);
+                Err(ForgeError::Refused { .. }) => {}
+                other => jobs = other?,
             }
         }
-        Ok(failed)
+        let checks = failed.into_iter().map(|status| {
+            let job = job_page(&status).and_then(|page| {
+                let is_its_page = |url: &String| url.ends_with(&page);
+                jobs.iter().find(|job| job.html_url.iter().any(is_its_page))
+            });
+            status.into_failure(job.map(|job| job.id))
+        });
+        Ok(checks.collect())
     }
 }
 
@@ -316,15 +294,4 @@ struct ReviewCommentJson {
     /// The line in the new version of the file, or zero for a line of the old version.
     position: u64,
     body: String,
-}
-
-#[derive(Deserialize)]
-struct RunJson {
-    id: u64,
-}
-
-#[derive(Deserialize)]
-struct JobJson {
-    id: u64,
-    html_url: String,
 }

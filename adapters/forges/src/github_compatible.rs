@@ -9,8 +9,8 @@ use crate::error::{ForgeError, if_found};
 use crate::http::{Api, path_segment};
 use crate::json::{LabelJson, Timestamp, UserJson, user};
 use crate::model::{
-    Comment, CommentTarget, FailedCheck, Issue, Mergeability, NewPullRequest, PullRequest,
-    PullRequestState, PullRequestUpdate, Review, User,
+    Comment, FailedCheck, Issue, Mergeability, NewPullRequest, PullRequest, PullRequestState,
+    PullRequestUpdate, Review, User,
 };
 use crate::repository_path::RepositoryPath;
 
@@ -57,26 +57,17 @@ impl RepositoryApi {
         Ok(issues.map(Issue::from).collect())
     }
 
-    pub async fn issue(&self, number: u64) -> Result<Issue, ForgeError> {
-        let issue: IssueJson = self
-            .api
-            .get(self.url(&format!("issues/{number}"), &[]))
-            .await?;
-        Ok(issue.into())
+    pub async fn issue(&self, number: u64) -> Result<IssueJson, ForgeError> {
+        let url = self.url(&format!("issues/{number}"), &[]);
+        self.api.get(url).await
     }
 
-    /// A pull request has the comments of the issue with the same number.
-    pub fn comments_url(&self, target: CommentTarget) -> Url {
-        let (CommentTarget::Issue(number) | CommentTarget::PullRequest(number)) = target;
-        self.url(&format!("issues/{number}/comments"), &[])
+    pub fn comments_url(&self, issue: u64) -> Url {
+        self.url(&format!("issues/{issue}/comments"), &[])
     }
 
-    pub async fn create_comment(
-        &self,
-        target: CommentTarget,
-        body: &str,
-    ) -> Result<Comment, ForgeError> {
-        let url = self.comments_url(target);
+    pub async fn create_comment(&self, issue: u64, body: &str) -> Result<Comment, ForgeError> {
+        let url = self.comments_url(issue);
         let created: CommentJson = self
             .api
             .write(Method::POST, url, &json!({ "body": body }))
@@ -153,20 +144,22 @@ impl RepositoryApi {
     }
 
     /// Returns the failures in a commit's combined status, which has the latest of each context.
-    pub async fn failed_statuses(&self, commit: &str) -> Result<Vec<FailedCheck>, ForgeError> {
+    pub async fn failed_statuses(&self, commit: &str) -> Result<Vec<StatusJson>, ForgeError> {
         let url = self.url(&format!("commits/{}/status", path_segment(commit)), &[]);
-        let statuses: Vec<StatusJson> = self.api.list_at(url, "/statuses").await?;
-        let failed = statuses
-            .into_iter()
-            .filter(|status| matches!(status.state.as_str(), "failure" | "error"));
-        let checks = failed.map(|status| FailedCheck {
-            id: format!("status-{}", status.id),
-            name: status.context,
-            description: status.description.unwrap_or_default(),
-            url: status.target_url.filter(|url| !url.is_empty()),
-            job_id: None,
-        });
-        Ok(checks.collect())
+        let mut statuses: Vec<StatusJson> = self.api.list_at(url, "/statuses").await?;
+        statuses.retain(|status| matches!(status.state.as_str(), "failure" | "error"));
+        Ok(statuses)
+    }
+
+    /// Returns the jobs that the forge's own CI has run for a commit.
+    pub async fn jobs(&self, commit: &str) -> Result<Vec<JobJson>, ForgeError> {
+        let url = self.url("actions/runs", &[("head_sha", commit)]);
+        let mut jobs = Vec::new();
+        for run in self.api.list_at::<RunJson>(url, "/workflow_runs").await? {
+            let url = self.url(&format!("actions/runs/{}/jobs", run.id), &[]);
+            jobs.extend(self.api.list_at::<JobJson>(url, "/jobs").await?);
+        }
+        Ok(jobs)
     }
 
     pub async fn job_log_tail(&self, job_id: u64) -> Result<Option<String>, ForgeError> {
@@ -177,15 +170,14 @@ impl RepositoryApi {
 }
 
 #[derive(Deserialize)]
-struct IssueJson {
+pub(crate) struct IssueJson {
     number: u64,
-    html_url: String,
     user: Option<UserJson>,
     title: String,
     body: Option<String>,
     state: String,
     labels: Option<Vec<LabelJson>>,
-    updated_at: Timestamp,
+    pub updated_at: Timestamp,
     pull_request: Option<IgnoredAny>,
 }
 
@@ -193,7 +185,6 @@ impl From<IssueJson> for Issue {
     fn from(json: IssueJson) -> Self {
         Self {
             number: json.number,
-            url: json.html_url,
             author: user(json.user),
             title: json.title,
             body: json.body.unwrap_or_default(),
@@ -204,7 +195,6 @@ impl From<IssueJson> for Issue {
                 .flatten()
                 .map(|label| label.name)
                 .collect(),
-            updated_at: json.updated_at.0,
         }
     }
 }
@@ -214,7 +204,6 @@ pub(crate) struct CommentJson {
     id: u64,
     user: Option<UserJson>,
     body: Option<String>,
-    created_at: Timestamp,
 }
 
 impl From<CommentJson> for Comment {
@@ -223,7 +212,6 @@ impl From<CommentJson> for Comment {
             id: json.id,
             author: user(json.user),
             body: json.body.unwrap_or_default(),
-            created_at: json.created_at.0,
         }
     }
 }
@@ -294,11 +282,33 @@ struct ReviewJson {
 }
 
 #[derive(Deserialize)]
-struct StatusJson {
-    id: u64,
+pub(crate) struct StatusJson {
     #[serde(alias = "status")]
     state: String,
     context: String,
     description: Option<String>,
-    target_url: Option<String>,
+    pub target_url: Option<String>,
+}
+
+impl StatusJson {
+    pub fn into_failure(self, job_id: Option<u64>) -> FailedCheck {
+        FailedCheck {
+            name: self.context,
+            description: self.description.unwrap_or_default(),
+            job_id,
+        }
+    }
+}
+
+#[derive(Deserialize)]
+struct RunJson {
+    id: u64,
+}
+
+#[derive(Deserialize)]
+pub(crate) struct JobJson {
+    pub id: u64,
+    pub name: String,
+    pub conclusion: Option<String>,
+    pub html_url: Option<String>,
 }

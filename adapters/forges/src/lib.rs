@@ -6,7 +6,6 @@
 mod connect;
 mod error;
 mod forge;
-mod git_credentials;
 mod gitea;
 mod github;
 mod github_compatible;
@@ -23,13 +22,12 @@ mod webhook;
 pub use connect::{connect, validate_remote};
 pub use error::{ForgeError, Retry};
 pub use forge::Forge;
-pub use git_credentials::GitCredentials;
 pub use host::RemoteUrl;
 pub use http::MAX_LOG_TAIL_BYTES;
 pub use kind::ForgeKind;
 pub use model::{
-    Comment, CommentTarget, FailedCheck, Issue, LabelledIssue, LineComment, Mergeability,
-    NewPullRequest, PullRequest, PullRequestState, PullRequestUpdate, Review, TextSinceLabel, User,
+    Comment, FailedCheck, Issue, LabelledIssue, LineComment, Mergeability, NewPullRequest,
+    PullRequest, PullRequestState, PullRequestUpdate, Review, TextSinceLabel, User,
 };
 pub use options::{ConnectOptions, ServerConfig, Variable};
 pub use webhook::{MAX_WEBHOOK_BYTES, Webhook, WebhookError, verify_webhook};

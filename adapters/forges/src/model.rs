@@ -2,8 +2,6 @@
 //!
 //! All text in these types was written by other people, and none of it can be trusted.
 
-use std::time::SystemTime;
-
 /// An account on a forge.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct User {
@@ -19,8 +17,6 @@ pub struct User {
 pub struct Issue {
     /// Its number in the repository.
     pub number: u64,
-    /// The address of its web page.
-    pub url: String,
     /// The user who opened it.
     pub author: User,
     /// One line of text.
@@ -31,8 +27,6 @@ pub struct Issue {
     pub is_open: bool,
     /// The names of its labels.
     pub labels: Vec<String>,
-    /// When it last changed in any way. GitHub and Gitea count in whole seconds.
-    pub updated_at: SystemTime,
 }
 
 impl Issue {
@@ -56,8 +50,6 @@ pub struct LabelledIssue {
     pub event_id: u64,
     /// The user who added the label.
     pub labelled_by: User,
-    /// When the label was added.
-    pub labelled_at: SystemTime,
     /// Whether the title and the body are still the ones that were labelled.
     pub text: TextSinceLabel,
 }
@@ -75,16 +67,7 @@ pub enum TextSinceLabel {
     Unknown,
 }
 
-/// The issue or the pull request that a comment is on. GitLab numbers the two separately.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum CommentTarget {
-    /// The issue with this number.
-    Issue(u64),
-    /// The pull request with this number.
-    PullRequest(u64),
-}
-
-/// A comment in the conversation of an issue or a pull request.
+/// A comment in the conversation of an issue.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Comment {
     /// The forge's id. A later comment has a higher one.
@@ -93,8 +76,6 @@ pub struct Comment {
     pub author: User,
     /// The text, in Markdown.
     pub body: String,
-    /// When it was posted.
-    pub created_at: SystemTime,
 }
 
 /// A pull request that exists. GitLab calls it a merge request.
@@ -198,14 +179,10 @@ pub struct LineComment {
 /// A commit status or a CI job that has failed.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct FailedCheck {
-    /// An id that changes when the check runs again.
-    pub id: String,
     /// The name of the job, or the context of the status.
     pub name: String,
     /// What the check says about its failure, which may be empty.
     pub description: String,
-    /// The address of a page with details. Whoever set the status chose it.
-    pub url: Option<String>,
     /// The id of the job if the forge's own CI ran it, for [`crate::Forge::job_log_tail`]. Gitea
     /// tells it only to an owner of the repository.
     pub job_id: Option<u64>,

@@ -10,11 +10,9 @@ use serde::Deserialize;
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
-use crate::kind::ForgeKind;
-
-/// The largest body that is accepted, which is the largest that GitHub and GitLab send.
-pub const MAX_WEBHOOK_BYTES: usize = 25 << 20;
-const MAX_DELIVERY_ID_BYTES: usize = 200;
+/// The largest body that is accepted. It has to be read before its signature can be checked, and
+/// polling finds whatever a larger one is about.
+pub const MAX_WEBHOOK_BYTES: usize = 1 << 20;
 /// How far the time in a signature of GitLab's may be from this machine's clock.
 const MAX_CLOCK_DIFFERENCE: Duration = Duration::from_mins(5);
 
@@ -24,8 +22,6 @@ const MAX_CLOCK_DIFFERENCE: Duration = Duration::from_mins(5);
 /// new id. Treat a webhook as a reason to poll the repository, and take no facts from it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Webhook {
-    /// The id of the delivery.
-    pub delivery_id: String,
     /// The repository's path, like [`crate::Forge::repository`]. It is `None` for an event that is
     /// about no repository, such as the test of an organization's webhook.
     pub repository: Option<String>,
@@ -40,9 +36,6 @@ pub enum WebhookError {
     /// Nothing shows that the sender knows the secret.
     #[error("the webhook's signature is missing, wrong or too old")]
     BadSignature,
-    /// The header with the delivery's id is missing or too long.
-    #[error("the webhook has no usable delivery id")]
-    NoDeliveryId,
     /// The body is not JSON of the expected form.
     #[error("the webhook's body cannot be read; set its content type to application/json")]
     BadBody(#[source] serde_json::Error),
@@ -52,7 +45,6 @@ pub enum WebhookError {
 /// nothing. For GitLab, a secret that starts with `whsec_` is a signing token, and any other is a
 /// secret token.
 pub fn verify_webhook(
-    kind: ForgeKind,
     secret: &str,
     headers: &HeaderMap,
     body: &[u8],
@@ -60,44 +52,22 @@ pub fn verify_webhook(
     if body.len() > MAX_WEBHOOK_BYTES {
         return Err(WebhookError::TooLarge);
     }
-    let first_of = |names: &[&str]| names.iter().find_map(|name| header(headers, name));
     let is_hex_signature = |signature: &str| {
         hex::decode(signature)
             .is_ok_and(|signature| is_signature(secret.as_bytes(), &[body], &signature))
     };
-    let (is_authentic, delivery_id) = match kind {
-        ForgeKind::GitHub => (
-            first_of(&["x-hub-signature-256"])
-                .and_then(|value| value.strip_prefix("sha256="))
-                .is_some_and(is_hex_signature),
-            first_of(&["x-github-delivery"]),
-        ),
-        ForgeKind::Gitea => (
-            first_of(&["x-forgejo-signature", "x-gitea-signature"]).is_some_and(is_hex_signature),
-            first_of(&["x-forgejo-delivery", "x-gitea-delivery"]),
-        ),
-        ForgeKind::GitLab => (
-            is_from_gitlab(secret, headers, body).unwrap_or(false),
-            first_of(&["webhook-id", "idempotency-key", "x-gitlab-event-uuid"]),
-        ),
+    // Gitea and Forgejo send GitHub's header beside their own.
+    let is_authentic = match header(headers, "x-hub-signature-256") {
+        Some(value) => value.strip_prefix("sha256=").is_some_and(is_hex_signature),
+        None => is_from_gitlab(secret, headers, body).unwrap_or(false),
     };
     if secret.is_empty() || !is_authentic {
         return Err(WebhookError::BadSignature);
     }
-    let delivery_id = delivery_id
-        .filter(|id| (1..=MAX_DELIVERY_ID_BYTES).contains(&id.len()))
-        .ok_or(WebhookError::NoDeliveryId)?;
     let payload: PayloadJson = serde_json::from_slice(body).map_err(WebhookError::BadBody)?;
+    let on_gitlab = payload.project.and_then(|name| name.path_with_namespace);
     Ok(Webhook {
-        delivery_id: delivery_id.to_owned(),
-        repository: match kind {
-            ForgeKind::GitLab => payload
-                .project
-                .and_then(|project| project.path_with_namespace),
-            ForgeKind::GitHub | ForgeKind::Gitea => payload
-                .repository
-                .and_then(|repository| repository.full_name),
-        },
+        repository: on_gitlab.or(payload.repository.and_then(|name| name.full_name)),
     })
 }
 

@@ -18,7 +18,7 @@ use crate::error::StoreError;
 use crate::sql::{Database, values};
 
 /// How many times a lease is renewed within its duration.
-const RENEWALS_PER_DURATION: u32 = 5;
+pub(crate) const RENEWALS_PER_DURATION: u32 = 5;
 
 /// The period for which a lease was last granted or renewed.
 ///
@@ -26,14 +26,14 @@ const RENEWALS_PER_DURATION: u32 = 5;
 /// It is measured by two clocks, because the monotonic clock stops while the machine sleeps, and
 /// the system clock can be set back.
 #[derive(Debug, Clone, Copy)]
-struct Period {
+pub(crate) struct Period {
     monotonic_start: Instant,
     system_start: SystemTime,
     duration: Duration,
 }
 
 impl Period {
-    fn starting_now(duration: Duration) -> Self {
+    pub fn starting_now(duration: Duration) -> Self {
         Self {
             monotonic_start: Instant::now(),
             system_start: SystemTime::now(),
@@ -41,13 +41,13 @@ impl Period {
         }
     }
 
-    fn remaining(self) -> Duration {
+    pub fn remaining(self) -> Duration {
         let by_system_clock = self.system_start.elapsed().unwrap_or_default();
         let elapsed = self.monotonic_start.elapsed().max(by_system_clock);
         self.duration.saturating_sub(elapsed)
     }
 
-    fn duration_ms(self) -> u64 {
+    pub fn duration_ms(self) -> u64 {
         self.duration.as_millis() as u64
     }
 }

@@ -12,6 +12,7 @@ mod lesson_proposals;
 mod live;
 mod log;
 mod mailbox;
+mod named_lease;
 mod notifier;
 mod pull_request;
 mod queue;
@@ -38,11 +39,12 @@ pub use crate::live::{
 };
 pub use crate::log::{CommitPack, EventBatch, LogHead};
 pub use crate::mailbox::RequestId;
+pub use crate::named_lease::NamedLease;
 use crate::notifier::SharedListener;
 pub use crate::notifier::{NotificationTopic, Subscription};
 pub use crate::pull_request::{PullRequestBranch, PullRequestState, PushedResult};
 pub use crate::queue::{
-    ActiveDaemons, DaemonCapacity, EnqueueOutcome, Histogram, LeasedRun, PolicyViolation,
+    ActiveDaemons, DaemonCapacity, EnqueueOutcome, Histogram, IntakeSettings, LeasedRun, PolicyViolation,
     PullRequestTarget, QueueItem, QueueMetrics, QueuePause, QueuePlace, QueuePolicy, QueueState,
     QueuedJob, ReleaseReason, RequeueOutcome, RunEntry, Submission, TenantForge, TenantForgeKind,
     TenantPolicy, WebhookSettings,

@@ -2,7 +2,7 @@
 
 use ropewalk_topology::text;
 
-use crate::escape::escape_line;
+use crate::escape::{escape_line, escape_lines};
 
 /// Together with [`MAX_CHARS`], this keeps a pull request's body under GitHub's 65,536 characters.
 const MAX_ROWS: usize = 40;
@@ -27,6 +27,11 @@ pub fn section(title: &str, rows: impl IntoIterator<Item = String>) -> String {
 pub fn code(text: impl ToString) -> String {
     let line = escape_line(text::first_line(&text.to_string(), MAX_CHARS));
     format!("` {} `", line.replace('`', "'"))
+}
+
+/// Puts `text` in a code block that it cannot close, where it is as harmless as in [`code`].
+pub fn code_block(text: &str) -> String {
+    text::code_fence(&escape_lines(text))
 }
 
 /// Escapes Markdown's special characters in one of Ropewalk's own sentences, which may quote a

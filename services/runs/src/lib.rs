@@ -42,9 +42,9 @@ pub use package_ids::{find_package, require_package};
 pub use queue_status::QueueStatus;
 pub use report::{ReportOptions, RunReport, RunStatus};
 pub use requests::{
-    ApproveRequest, CancelPackageRequest, ListResponse, PauseRequest, PullRequestOptions,
-    RebaseRequest, ResumeRequest, ReviseRequest, StartRequest, SubmitBody, SubmitOptions,
-    SubmitRequest, SubmitResponse, TellRequest,
+    ApproveRequest, CancelPackageRequest, FollowUpOptions, ListResponse, PauseRequest,
+    PullRequestOptions, RebaseRequest, ResumeRequest, ReviseRequest, StartRequest, SubmitBody,
+    SubmitOptions, SubmitRequest, SubmitResponse, TellRequest,
 };
 pub use service::{DerivedRun, ListScope, RequestOutcome, RunLog, RunService};
 pub use stored_run::{StoredRun, pending_requests};

@@ -58,6 +58,17 @@ pub struct SubmitOptions {
     pub into: Option<String>,
     /// Whether to accept the grants in the current content of the repository's `ropewalk.toml`.
     pub trust: bool,
+    /// The issue that the pull request closes. It is not sent to a remote daemon.
+    pub issue: Option<u64>,
+}
+
+/// How to queue a revision or a rebase that a daemon starts by itself for a pull request.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FollowUpOptions {
+    /// The new run's budget.
+    pub usd: Usd,
+    /// The branch that the pull request is for at present.
+    pub into: String,
 }
 
 /// A plan or a goal to queue.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ropewalk_actors::{Error, RunUpdate, Supervisor};
+use ropewalk_intake::Intake;
 use ropewalk_runs::{orphaned_worktrees, policy, retention};
 use ropewalk_store::{
     DaemonCapacity, LeasedRun, NotificationTopic, QueueState, ReleaseReason, Store,
@@ -58,8 +59,8 @@ struct ActiveRuns {
 }
 
 impl Daemon {
-    /// Drives runs and answers the HTTP API until `stop` is cancelled. Runs that have not finished
-    /// within the drain timeout then go back into the queue.
+    /// Drives runs, polls the tenants' issues and answers the HTTP API until `stop` is cancelled.
+    /// Runs that have not finished within the drain timeout then go back into the queue.
     pub async fn serve(self, listener: TcpListener, stop: CancellationToken) {
         let mut background = JoinSet::new();
         background.spawn(api::serve(
@@ -71,7 +72,12 @@ impl Daemon {
 
         let mut active = ActiveRuns::default();
         let watching = stop.run_until_cancelled(self.watch_queue(&mut active));
-        tokio::join!(watching, self.stay_registered(&stop));
+        let intake = Intake {
+            store: self.store.clone(),
+            lease: self.lease,
+            log: self.log,
+        };
+        tokio::join!(watching, self.stay_registered(&stop), intake.run(&stop));
         (self.log)("draining");
         let drained = tokio::time::timeout(self.drain_timeout, active.wait_for_all()).await;
         if drained.is_err() {

@@ -4,6 +4,7 @@ use std::time::SystemTime;
 
 use serde::Deserialize;
 
+use crate::github_compatible::JobJson;
 use crate::json::{LabelJson, Timestamp, UserJson};
 use crate::model::{FailedCheck, LineComment};
 
@@ -97,7 +98,6 @@ pub(super) struct CheckRunJson {
     id: u64,
     name: String,
     conclusion: Option<String>,
-    html_url: Option<String>,
     output: OutputJson,
     app: Option<AppJson>,
 }
@@ -116,7 +116,7 @@ struct AppJson {
 impl CheckRunJson {
     /// Returns `None` unless the check run has failed.
     pub fn into_failure(self) -> Option<FailedCheck> {
-        if !matches!(self.conclusion.as_deref(), Some("failure" | "timed_out")) {
+        if !is_failure(self.conclusion.as_deref()) {
             return None;
         }
         let texts: Vec<String> = self
@@ -128,11 +128,22 @@ impl CheckRunJson {
         // A job of GitHub Actions has the same id as its check run.
         let is_job = self.app.and_then(|app| app.slug).as_deref() == Some("github-actions");
         Some(FailedCheck {
-            id: format!("check-run-{}", self.id),
             name: self.name,
             description: texts.join("\n"),
-            url: self.html_url,
             job_id: is_job.then_some(self.id),
         })
     }
+}
+
+/// Returns `None` unless the job has failed.
+pub(super) fn job_failure(job: JobJson) -> Option<FailedCheck> {
+    is_failure(job.conclusion.as_deref()).then_some(FailedCheck {
+        name: job.name,
+        description: String::new(),
+        job_id: Some(job.id),
+    })
+}
+
+fn is_failure(conclusion: Option<&str>) -> bool {
+    matches!(conclusion, Some("failure" | "timed_out"))
 }

@@ -5,21 +5,20 @@ mod json;
 mod server;
 
 use async_trait::async_trait;
-use reqwest::Url;
+use reqwest::{StatusCode, Url};
 use serde_json::json;
 
-use self::json::{CheckRunJson, EDITS_QUERY, EditsJson, EventJson, ReviewCommentJson};
+use self::json::{CheckRunJson, EDITS_QUERY, EditsJson, EventJson, ReviewCommentJson, job_failure};
 use self::server::Server;
 use crate::error::ForgeError;
 use crate::forge::Forge;
-use crate::git_credentials::GitCredentials;
 use crate::github_compatible::{CommentJson, PullRequestJson, RepositoryApi};
 use crate::http::{Api, path_segment};
 use crate::json::user;
 use crate::kind::ForgeKind;
 use crate::model::{
-    Comment, CommentTarget, FailedCheck, Issue, LabelledIssue, Mergeability, NewPullRequest,
-    PullRequest, PullRequestUpdate, Review, TextSinceLabel, User, is_same_label,
+    Comment, FailedCheck, Issue, LabelledIssue, Mergeability, NewPullRequest, PullRequest,
+    PullRequestUpdate, Review, TextSinceLabel, User, is_same_label,
 };
 use crate::options::ConnectOptions;
 use crate::repository_path::RepositoryPath;
@@ -29,7 +28,6 @@ const NAME: &str = ForgeKind::GitHub.name();
 /// A client for one repository on github.com or on a GitHub Enterprise server.
 pub(crate) struct GitHub {
     repository: RepositoryApi,
-    server: Server,
 }
 
 impl GitHub {
@@ -83,7 +81,6 @@ impl GitHub {
                 path,
                 head_path,
             },
-            server,
         }
     }
 
@@ -110,10 +107,6 @@ impl Forge for GitHub {
         self.repository.path.as_str()
     }
 
-    fn git_credentials(&self) -> GitCredentials {
-        self.repository.api.git_credentials(&self.server.git_url())
-    }
-
     async fn current_user(&self) -> Result<User, ForgeError> {
         self.repository.current_user().await
     }
@@ -123,18 +116,14 @@ impl Forge for GitHub {
     }
 
     async fn issue(&self, number: u64) -> Result<Issue, ForgeError> {
-        self.repository.issue(number).await
+        self.repository.issue(number).await.map(Issue::from)
     }
 
-    async fn create_comment(
-        &self,
-        target: CommentTarget,
-        body: &str,
-    ) -> Result<Comment, ForgeError> {
-        self.repository.create_comment(target, body).await
+    async fn create_comment(&self, issue: u64, body: &str) -> Result<Comment, ForgeError> {
+        self.repository.create_comment(issue, body).await
     }
 
-    async fn edit_comment(&self, _: CommentTarget, id: u64, body: &str) -> Result<(), ForgeError> {
+    async fn edit_comment(&self, _: u64, id: u64, body: &str) -> Result<(), ForgeError> {
         self.repository.edit_comment(id, body).await
     }
 
@@ -164,6 +153,7 @@ impl Forge for GitHub {
         &self,
         number: u64,
         label: &str,
+        after_event: u64,
     ) -> Result<Option<LabelledIssue>, ForgeError> {
         // The order of these requests matters. Every edit that the text has is among the edits that
         // are read after it.
@@ -176,7 +166,8 @@ impl Forge for GitHub {
                 .is_some_and(|its| is_same_label(&its.name, label))
         });
         let latest = of_label.max_by_key(|event| event.id);
-        let Some(event) = latest.filter(|event| event.event == "labeled") else {
+        let Some(event) = latest.filter(|event| event.event == "labeled" && event.id > after_event)
+        else {
             return Ok(None);
         };
         let issue = self.issue(number).await?;
@@ -193,7 +184,6 @@ impl Forge for GitHub {
             issue,
             event_id: event.id,
             labelled_by: user(event.actor),
-            labelled_at,
             text: if is_edited {
                 TextSinceLabel::Edited
             } else {
@@ -202,8 +192,8 @@ impl Forge for GitHub {
         }))
     }
 
-    async fn comments(&self, target: CommentTarget) -> Result<Vec<Comment>, ForgeError> {
-        let url = self.repository.comments_url(target);
+    async fn comments(&self, issue: u64) -> Result<Vec<Comment>, ForgeError> {
+        let url = self.repository.comments_url(issue);
         let listed: Vec<CommentJson> = self.repository.api.list(url).await?;
         Ok(listed.into_iter().map(Comment::from).collect())
     }
@@ -257,11 +247,23 @@ impl Forge for GitHub {
     }
 
     async fn failed_checks(&self, commit: &str) -> Result<Vec<FailedCheck>, ForgeError> {
-        let mut failed = self.repository.failed_statuses(commit).await?;
+        let statuses = self.repository.failed_statuses(commit).await?.into_iter();
+        let mut failed: Vec<_> = statuses.map(|status| status.into_failure(None)).collect();
         let path = format!("commits/{}/check-runs", path_segment(commit));
         let url = self.repository.url(&path, &[("filter", "latest")]);
-        let runs: Vec<CheckRunJson> = self.repository.api.list_at(url, "/check_runs").await?;
-        failed.extend(runs.into_iter().filter_map(CheckRunJson::into_failure));
+        let api = &self.repository.api;
+        match api.list_at::<CheckRunJson>(url, "/check_runs").await {
+            // A fine-grained token cannot read the check runs of a private repository, but it can
+            // read the jobs of GitHub Actions.
+            Err(ForgeError::Refused {
+                status: StatusCode::FORBIDDEN,
+                ..
+            }) => {
+                let jobs = self.repository.jobs(commit).await?;
+                failed.extend(jobs.into_iter().filter_map(job_failure));
+            }
+            runs => failed.extend(runs?.into_iter().filter_map(CheckRunJson::into_failure)),
+        }
         Ok(failed)
     }
 }

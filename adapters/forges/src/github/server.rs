@@ -53,17 +53,6 @@ impl Server {
         &self.api_url
     }
 
-    /// The address at which git reaches the server over HTTP.
-    pub fn git_url(&self) -> Url {
-        let mut url = self.api_url.clone();
-        let git_host = self.git_host.as_ref().map(|host| host.name.as_str());
-        if let Some(host) = git_host.or(self.main_host()) {
-            // If this fails, the address stays that of the API, which the token also belongs to.
-            _ = url.set_host(Some(host));
-        }
-        url
-    }
-
     /// The host name by which users know the server. It is `None` for an API on this machine, which
     /// is a proxy or a mock, so that its name says nothing about what it serves.
     pub fn main_host(&self) -> Option<&str> {

@@ -19,26 +19,22 @@ pub(super) struct MemberJson {
 #[derive(Deserialize)]
 pub(super) struct IssueJson {
     iid: u64,
-    web_url: String,
     author: Option<UserJson>,
     title: String,
     description: Option<String>,
     state: String,
     labels: Vec<String>,
-    updated_at: Timestamp,
 }
 
 impl From<IssueJson> for Issue {
     fn from(json: IssueJson) -> Self {
         Self {
             number: json.iid,
-            url: json.web_url,
             author: user(json.author),
             title: json.title,
             body: json.description.unwrap_or_default(),
             is_open: json.state == "opened",
             labels: json.labels,
-            updated_at: json.updated_at.0,
         }
     }
 }
@@ -101,7 +97,6 @@ impl From<NoteJson> for Comment {
             id: json.id,
             author: user(json.author),
             body: json.body,
-            created_at: json.created_at.0,
         }
     }
 }
@@ -161,6 +156,5 @@ pub(super) struct StatusJson {
     pub name: String,
     pub status: String,
     pub description: Option<String>,
-    pub target_url: Option<String>,
     pub allow_failure: Option<bool>,
 }

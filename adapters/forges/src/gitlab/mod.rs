@@ -17,13 +17,12 @@ use self::json::{
 };
 use crate::error::{ForgeError, if_found};
 use crate::forge::Forge;
-use crate::git_credentials::GitCredentials;
 use crate::http::{Api, path_segment};
 use crate::json::user;
 use crate::kind::ForgeKind;
 use crate::model::{
-    Comment, CommentTarget, FailedCheck, Issue, LabelledIssue, NewPullRequest, PullRequest,
-    PullRequestUpdate, Review, TextSinceLabel, User, is_same_label,
+    Comment, FailedCheck, Issue, LabelledIssue, NewPullRequest, PullRequest, PullRequestUpdate,
+    Review, TextSinceLabel, User, is_same_label,
 };
 use crate::repository_path::RepositoryPath;
 
@@ -66,10 +65,10 @@ impl GitLab {
         Ok(self.api.get::<ProjectJson>(url).await?.id)
     }
 
-    /// Returns all notes, oldest first. It reads the discussions, because the list of notes is
-    /// documented to leave out the replies in threads.
-    async fn notes(&self, target: CommentTarget) -> Result<Vec<NoteJson>, ForgeError> {
-        let url = self.url(&format!("{}/discussions", target_path(target)), &[]);
+    /// Returns all notes of a subject such as `issues/7`, oldest first. It reads the discussions,
+    /// because the list of notes is documented to leave out the replies in threads.
+    async fn notes(&self, subject: &str) -> Result<Vec<NoteJson>, ForgeError> {
+        let url = self.url(&format!("{subject}/discussions"), &[]);
         let discussions: Vec<DiscussionJson> = self.api.list(url).await?;
         let mut notes: Vec<NoteJson> = discussions
             .into_iter()
@@ -88,10 +87,6 @@ impl Forge for GitLab {
 
     fn repository(&self) -> &str {
         self.path.as_str()
-    }
-
-    fn git_credentials(&self) -> GitCredentials {
-        self.api.git_credentials(self.api.base_url())
     }
 
     async fn current_user(&self) -> Result<User, ForgeError> {
@@ -129,6 +124,7 @@ impl Forge for GitLab {
         &self,
         number: u64,
         label: &str,
+        after_event: u64,
     ) -> Result<Option<LabelledIssue>, ForgeError> {
         // The order of these requests matters. Every edit that the text has is among the notes that
         // are read after it.
@@ -141,7 +137,8 @@ impl Forge for GitLab {
                 .is_some_and(|its| is_same_label(&its.name, label))
         });
         let latest = of_label.max_by_key(|event| event.id);
-        let Some(event) = latest.filter(|event| event.action == "add") else {
+        let Some(event) = latest.filter(|event| event.action == "add" && event.id > after_event)
+        else {
             return Ok(None);
         };
         let issue = self.issue(number).await?;
@@ -149,7 +146,7 @@ impl Forge for GitLab {
             return Ok(None);
         }
         let labelled_at = event.created_at.0;
-        let notes = self.notes(CommentTarget::Issue(number)).await?;
+        let notes = self.notes(&format!("issues/{number}")).await?;
         let is_edited = notes
             .iter()
             .any(|note| note.is_notice_of_edit() && note.created_at.0 >= labelled_at);
@@ -157,7 +154,6 @@ impl Forge for GitLab {
             issue,
             event_id: event.id,
             labelled_by: user(event.user),
-            labelled_at,
             text: if is_edited {
                 TextSinceLabel::Edited
             } else {
@@ -166,18 +162,14 @@ impl Forge for GitLab {
         }))
     }
 
-    async fn comments(&self, target: CommentTarget) -> Result<Vec<Comment>, ForgeError> {
-        let notes = self.notes(target).await?.into_iter();
-        let comments = notes.filter(|note| note.is_public_comment() && note.position.is_none());
+    async fn comments(&self, issue: u64) -> Result<Vec<Comment>, ForgeError> {
+        let notes = self.notes(&format!("issues/{issue}")).await?.into_iter();
+        let comments = notes.filter(NoteJson::is_public_comment);
         Ok(comments.map(Comment::from).collect())
     }
 
-    async fn create_comment(
-        &self,
-        target: CommentTarget,
-        body: &str,
-    ) -> Result<Comment, ForgeError> {
-        let url = self.url(&format!("{}/notes", target_path(target)), &[]);
+    async fn create_comment(&self, issue: u64, body: &str) -> Result<Comment, ForgeError> {
+        let url = self.url(&format!("issues/{issue}/notes"), &[]);
         let fields = json!({ "body": quick_actions::escape(body) });
         Ok(self
             .api
@@ -186,13 +178,8 @@ impl Forge for GitLab {
             .into())
     }
 
-    async fn edit_comment(
-        &self,
-        target: CommentTarget,
-        id: u64,
-        body: &str,
-    ) -> Result<(), ForgeError> {
-        let url = self.url(&format!("{}/notes/{id}", target_path(target)), &[]);
+    async fn edit_comment(&self, issue: u64, id: u64, body: &str) -> Result<(), ForgeError> {
+        let url = self.url(&format!("issues/{issue}/notes/{id}"), &[]);
         let fields = json!({ "body": quick_actions::escape(body) });
         let _: IgnoredAny = self.api.write(Method::PUT, url, &fields).await?;
         Ok(())
@@ -267,7 +254,7 @@ impl Forge for GitLab {
         if reviewers.is_empty() {
             return Ok(Vec::new());
         }
-        let notes = self.notes(CommentTarget::PullRequest(number)).await?;
+        let notes = self.notes(&format!("merge_requests/{number}")).await?;
         let authors = reviewers
             .into_iter()
             .map(|reviewer| user(Some(reviewer.user)));
@@ -294,10 +281,8 @@ impl Forge for GitLab {
             .into_values()
             .filter(|status| status.status == "failed" && status.allow_failure != Some(true));
         let checks = failed.map(|status| FailedCheck {
-            id: format!("status-{}", status.id),
             name: status.name,
             description: status.description.unwrap_or_default(),
-            url: status.target_url,
             // A job has the id of its status. The list does not say which statuses are jobs, so
             // those of other services turn out to have no log.
             job_id: Some(status.id),
@@ -314,11 +299,4 @@ impl Forge for GitLab {
 
 fn project_endpoint(project: &RepositoryPath) -> String {
     format!("/projects/{}", path_segment(project.as_str()))
-}
-
-fn target_path(target: CommentTarget) -> String {
-    match target {
-        CommentTarget::Issue(number) => format!("issues/{number}"),
-        CommentTarget::PullRequest(number) => format!("merge_requests/{number}"),
-    }
 }

@@ -20,7 +20,6 @@ use serde_json::{Value, json};
 use self::cache::{Page, ResponseCache};
 pub use self::logs::MAX_LOG_TAIL_BYTES;
 use crate::error::ForgeError;
-use crate::git_credentials::GitCredentials;
 use crate::kind::ForgeKind;
 
 /// GitHub itself gives up on a request after ten seconds.
@@ -85,11 +84,6 @@ impl Api {
 
     pub fn base_url(&self) -> &Url {
         &self.base_url
-    }
-
-    /// Returns the token in the form that git needs. `server` must belong to the same forge.
-    pub fn git_credentials(&self, server: &Url) -> GitCredentials {
-        GitCredentials::new(self.kind, server, &self.token)
     }
 
     /// Returns the URL of an endpoint. `path` starts with a slash.

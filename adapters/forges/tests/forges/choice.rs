@@ -1,23 +1,28 @@
 //! Which forge and which token a remote gets. These tests send no request.
 
-use ropewalk_forges::{Forge, ForgeError, ForgeKind, ServerConfig};
+use std::cell::Cell;
 
-use crate::helpers::{Checkout, connect_with, mocks};
+use ropewalk_forges::{Forge, ForgeKind, ServerConfig};
 
-/// Each token's value is the name of its variable.
+use crate::helpers::connect_reading;
+
+/// Returns the client, and the name of the variable that it took its token from.
 fn connect(
     remote: &str,
     servers: &[ServerConfig],
-    urls: &[(&'static str, &str)],
-) -> Result<Box<dyn Forge>, ForgeError> {
-    let tokens =
-        ["GITHUB_TOKEN", "GITLAB_TOKEN", "GITEA_TOKEN", "WEB_TOKEN"].map(|name| (name, name));
-    let variables: Vec<_> = tokens
-        .iter()
-        .chain(urls)
-        .map(|(name, value)| (*name, (*value).to_owned()))
-        .collect();
-    connect_with([remote, remote], servers, &variables)
+    urls: &[(&str, &str)],
+) -> Option<(Box<dyn Forge>, &'static str)> {
+    let token = Cell::new("");
+    let variable = |name: &str| {
+        let tokens = ["GITHUB_TOKEN", "GITLAB_TOKEN", "GITEA_TOKEN", "WEB_TOKEN"];
+        if let Some(found) = tokens.into_iter().find(|token| *token == name) {
+            assert_eq!(token.replace(found), "", "a second token was read");
+            return Some("dummy-token".to_owned());
+        }
+        Some(urls.iter().find(|(key, _)| *key == name)?.1.to_owned())
+    };
+    let forge = connect_reading([remote, remote], servers, &variable).ok()?;
+    Some((forge, token.get()))
 }
 
 #[test]
@@ -49,33 +54,12 @@ fn a_remote_gets_only_the_token_of_its_own_server() {
         ("https://codeberg.org/acme/shop", None),
         ("https://git.sr.ht/acme/shop", None),
     ] {
-        let forge = connect(remote, &servers, &urls).ok();
-        let token = forge.map(|forge| forge.git_credentials().environment().pop().unwrap().1);
-        assert_eq!(token.as_deref(), expected, "{remote}");
+        let token = connect(remote, &servers, &urls).map(|(_, token)| token);
+        assert_eq!(token, expected, "{remote}");
     }
-    let public = connect("git@gitlab.com:acme/web/shop.git", &[], &[]).unwrap();
+    let (public, _) = connect("git@gitlab.com:acme/web/shop.git", &[], &[]).unwrap();
     assert_eq!(
         (public.kind(), public.repository()),
         (ForgeKind::GitLab, "acme/web/shop")
     );
-}
-
-#[test]
-fn git_is_given_the_token_only_for_the_forges_own_address() {
-    let [(mock, _root), _] = mocks();
-    let checkout = Checkout::new(&mock);
-    let forge = connect("https://github.com/acme/shop", &[], &[]).unwrap();
-    for (url, is_given) in [
-        ("https://github.com/acme/shop", true),
-        ("http://github.com", false),
-        ("https://example.com", false),
-    ] {
-        let script = format!("echo url={url} | git credential fill");
-        let output = checkout.run(&script, &forge.git_credentials().environment());
-        assert_eq!(
-            String::from_utf8_lossy(&output.stdout).contains("password=GITHUB_TOKEN"),
-            is_given,
-            "{url}"
-        );
-    }
 }

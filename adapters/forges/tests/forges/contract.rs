@@ -1,8 +1,8 @@
 //! What every implementation of `Forge` must do. Each forge gets the same steps.
 
 use ropewalk_forges::{
-    CommentTarget, Forge, ForgeError, ForgeKind, LineComment, Mergeability, NewPullRequest,
-    PullRequestState, PullRequestUpdate, Retry, TextSinceLabel,
+    Forge, ForgeError, ForgeKind, LineComment, Mergeability, NewPullRequest, PullRequestState,
+    PullRequestUpdate, Retry, TextSinceLabel,
 };
 use ropewalk_test_forges::{BOT, Gitea, MAINTAINER, OUTSIDER, REPOSITORY, TestForge};
 
@@ -13,12 +13,7 @@ const LABEL: &str = "for ropewalk";
 #[tokio::test]
 async fn a_real_gitea_keeps_the_contract() {
     let Some(gitea) = Gitea::start() else { return };
-    let checkout = check_contract(&gitea, ForgeKind::Gitea).await;
-
-    let list = format!("git ls-remote {}", gitea.remote_url());
-    let credentials = connect(&gitea).git_credentials().environment();
-    assert!(!checkout.run(&list, &[]).status.success());
-    assert!(checkout.run(&list, &credentials).status.success());
+    check_contract(&gitea, ForgeKind::Gitea).await;
 
     // Gitea refuses to tell a token without administrator's rights who else may write.
     let remote = gitea.remote_url();
@@ -66,7 +61,7 @@ async fn the_mock_of_gitlab_keeps_the_contract() {
     check_contract(&gitlab, ForgeKind::GitLab).await;
 }
 
-async fn check_contract(server: &dyn TestForge, kind: ForgeKind) -> Checkout {
+async fn check_contract(server: &dyn TestForge, kind: ForgeKind) {
     let checkout = Checkout::new(server);
     let client = connect(server);
     let forge = client.as_ref();
@@ -78,13 +73,15 @@ async fn check_contract(server: &dyn TestForge, kind: ForgeKind) -> Checkout {
     check_pull_requests(server, forge, &checkout).await;
     check_reviews(server, forge, &checkout).await;
     check_statuses(server, forge, &checkout).await;
-    checkout
 }
 
 async fn check_issue_lists(server: &dyn TestForge, forge: &dyn Forge) {
     let unlabelled = server.open_issue(OUTSIDER, "Not this", "");
     assert_eq!(forge.open_issues_with_label(LABEL).await.unwrap(), []);
-    assert_eq!(forge.labelled_issue(unlabelled, LABEL).await.unwrap(), None);
+    assert_eq!(
+        forge.labelled_issue(unlabelled, LABEL, 0).await.unwrap(),
+        None
+    );
 
     // These are more than the test's Gitea returns in one page.
     let numbers = [(); 7].map(|()| server.open_issue(OUTSIDER, "Title", "Body"));
@@ -112,7 +109,7 @@ async fn check_issue_lists(server: &dyn TestForge, forge: &dyn Forge) {
 
 async fn check_labelling(server: &dyn TestForge, forge: &dyn Forge) {
     let number = server.open_issue(OUTSIDER, "Title", "Body");
-    let read = async || forge.labelled_issue(number, LABEL).await.unwrap();
+    let read = async || forge.labelled_issue(number, LABEL, 0).await.unwrap();
     let is_gitea = forge.kind() == ForgeKind::Gitea;
     server.edit_issue(OUTSIDER, number, Some("Better title"), Some("Better body"));
     server.add_label(MAINTAINER, number, LABEL);
@@ -122,15 +119,10 @@ async fn check_labelling(server: &dyn TestForge, forge: &dyn Forge) {
         [MAINTAINER, "Better body"]
     );
     // Gitea writes the event and the issue's time separately, and a second may end between them.
-    let is_split = is_gitea && first.issue.updated_at > first.labelled_at;
-    assert_eq!(
-        first.text,
-        if is_split {
-            TextSinceLabel::Unknown
-        } else {
-            TextSinceLabel::Unchanged
-        }
-    );
+    let is_split = is_gitea && first.text == TextSinceLabel::Unknown;
+    assert!(first.text == TextSinceLabel::Unchanged || is_split);
+    let again = forge.labelled_issue(number, LABEL, first.event_id).await;
+    assert_eq!(again.unwrap(), None);
 
     server.edit_issue(OUTSIDER, number, None, Some("Something else"));
     server.comment(OUTSIDER, number, "A later comment must not hide the edit.");
@@ -147,7 +139,7 @@ async fn check_labelling(server: &dyn TestForge, forge: &dyn Forge) {
     server.add_label("second-maintainer", number, LABEL);
     let second = read().await.unwrap();
     assert_eq!(second.labelled_by.login, "second-maintainer");
-    assert!(second.event_id != first.event_id && second.labelled_at > first.labelled_at);
+    assert!(second.event_id > first.event_id);
     assert_ne!(second.text, TextSinceLabel::Edited);
 
     server.edit_issue(OUTSIDER, number, Some("Another title"), None);
@@ -156,20 +148,24 @@ async fn check_labelling(server: &dyn TestForge, forge: &dyn Forge) {
 
 async fn check_comments_and_access(server: &dyn TestForge, forge: &dyn Forge) {
     let number = server.open_issue(OUTSIDER, "Title", "Body");
-    let target = CommentTarget::Issue(number);
-    let created = forge.create_comment(target, "Queued").await.unwrap();
+
+    // GitLab would take the second line for a command.
+    let created = forge
+        .create_comment(number, "Queued\n/close")
+        .await
+        .unwrap();
     for user in [MAINTAINER, OUTSIDER].repeat(3) {
         server.comment(user, number, "Thanks");
     }
     forge
-        .edit_comment(target, created.id, "Running ✓")
+        .edit_comment(number, created.id, "Running ✓")
         .await
         .unwrap();
     assert_eq!(
         server.comments(number)[0],
         (BOT.to_owned(), "Running ✓".to_owned())
     );
-    let comments = forge.comments(target).await.unwrap();
+    let comments = forge.comments(number).await.unwrap();
     assert_eq!((comments.len(), comments[0].id), (7, created.id));
     assert_eq!(comments[0].author, forge.current_user().await.unwrap());
     assert!(forge.has_write_access(&comments[1].author).await.unwrap());
@@ -180,14 +176,14 @@ async fn check_comments_and_access(server: &dyn TestForge, forge: &dyn Forge) {
     };
     assert!(!forge.has_write_access(&stranger).await.unwrap());
 
-    let refusal = forge.create_comment(target, "").await.unwrap_err();
+    let refusal = forge.create_comment(number, "").await.unwrap_err();
     assert!(
         refusal.retry() == Retry::Never && !refusal.may_have_written(),
         "{refusal}"
     );
     assert!(
         forge
-            .edit_comment(target, 9999, "Text")
+            .edit_comment(number, 9999, "Text")
             .await
             .unwrap_err()
             .is_not_found()
@@ -251,10 +247,6 @@ async fn check_pull_requests(server: &dyn TestForge, forge: &dyn Forge, checkout
         )
         .await
         .unwrap();
-    let target = CommentTarget::PullRequest(number);
-    let comment = forge.create_comment(target, body).await.unwrap();
-    forge.edit_comment(target, comment.id, body).await.unwrap();
-    assert_eq!(forge.comments(target).await.unwrap(), [comment]);
     let found = forge.find_pull_request(branch).await.unwrap().unwrap();
     assert_eq!(
         (found.number, found.state),

@@ -1,18 +1,28 @@
 //! Makes clients and git commits for the tests.
 
-use std::process::{Command, Output};
+use std::process::Command;
 use std::time::Duration;
 
-use ropewalk_forges::{ConnectOptions, Forge, ForgeError, NewPullRequest, ServerConfig};
+use ropewalk_forges::{ConnectOptions, Forge, ForgeError, NewPullRequest, ServerConfig, Variable};
 use ropewalk_test_forges::{MockForge, TestForge};
 use tempfile::TempDir;
 
 /// Connects as a daemon whose environment has only `variables`. This sends no request.
-#[allow(deprecated, reason = "the product uses ring too")]
 pub fn connect_with(
-    [remote, push_remote]: [&str; 2],
+    remotes: [&str; 2],
     servers: &[ServerConfig],
     variables: &[(&str, String)],
+) -> Result<Box<dyn Forge>, ForgeError> {
+    let variable = |name: &str| Some(variables.iter().find(|(key, _)| *key == name)?.1.clone());
+    connect_reading(remotes, servers, &variable)
+}
+
+/// Like [`connect_with`], with a function that reads the environment.
+#[allow(deprecated, reason = "the product uses ring too")]
+pub fn connect_reading(
+    [remote, push_remote]: [&str; 2],
+    servers: &[ServerConfig],
+    variable: Variable<'_>,
 ) -> Result<Box<dyn Forge>, ForgeError> {
     _ = rustls::crypto::ring::default_provider().install_default();
     let http = reqwest::Client::builder()
@@ -25,7 +35,7 @@ pub fn connect_with(
         servers,
         is_for_user: false,
         http: http.build().unwrap(),
-        variable: &|name| Some(variables.iter().find(|(key, _)| *key == name)?.1.clone()),
+        variable,
     })
 }
 
@@ -65,19 +75,14 @@ impl Checkout {
     }
 
     pub fn sh(&self, script: &str) -> String {
-        let output = self.run(script, &[]);
-        assert!(output.status.success(), "{output:?}");
-        String::from_utf8(output.stdout).unwrap().trim().to_owned()
-    }
-
-    pub fn run(&self, script: &str, variables: &[(&str, String)]) -> Output {
         let mut sh = Command::new("/bin/sh");
         sh.env_clear()
             .env("PATH", "/usr/local/bin:/usr/bin:/bin")
-            .env("GIT_TERMINAL_PROMPT", "0");
-        sh.envs(variables.iter().cloned())
+            .env("GIT_TERMINAL_PROMPT", "0")
             .current_dir(self.0.path());
-        sh.args(["-ec", script]).output().unwrap()
+        let output = sh.args(["-ec", script]).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        String::from_utf8(output.stdout).unwrap().trim().to_owned()
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ropewalk_forges::{CommentTarget, ForgeError, MAX_LOG_TAIL_BYTES, Retry};
+use ropewalk_forges::{ForgeError, MAX_LOG_TAIL_BYTES, Retry};
 use ropewalk_test_forges::{Fault, MAINTAINER, TestForge};
 
 use crate::helpers::{Checkout, connect, connect_with, mocks, new_pull_request};
@@ -18,47 +18,16 @@ async fn a_page_that_is_added_after_a_full_one_is_read() {
                 mock.comment(MAINTAINER, number, "Text");
             }
             total += added;
-            assert_eq!(
-                forge
-                    .comments(CommentTarget::Issue(number))
-                    .await
-                    .unwrap()
-                    .len(),
-                total
-            );
+            assert_eq!(forge.comments(number).await.unwrap().len(), total);
         }
     }
-}
-
-#[tokio::test]
-async fn polling_100_idle_repositories_uses_githubs_rate_limit_only_the_first_time() {
-    let [(github, _root), _] = mocks();
-    let repositories: Vec<_> = (0..100)
-        .map(|index| github.add_repository(&format!("r{index}")))
-        .collect();
-    let clients: Vec<_> = repositories
-        .iter()
-        .map(|repository| connect(repository.as_ref()))
-        .collect();
-    for client in clients.iter().cycle().take(500) {
-        assert_eq!(client.open_issues_with_label("go").await.unwrap(), []);
-    }
-    assert_eq!(github.state().methods.len(), 500);
-    assert_eq!(github.state().counted_requests, 100);
-
-    let number = repositories[7].open_issue(MAINTAINER, "Title", "");
-    repositories[7].add_label(MAINTAINER, number, "go");
-    assert_eq!(
-        clients[7].open_issues_with_label("go").await.unwrap().len(),
-        1
-    );
 }
 
 #[tokio::test]
 async fn an_error_says_when_to_retry_and_whether_something_may_have_been_written() {
     for (mock, _root) in mocks() {
         let forge = connect(&mock);
-        let target = CommentTarget::Issue(mock.open_issue(MAINTAINER, "Title", ""));
+        let issue = mock.open_issue(MAINTAINER, "Title", "");
         for (fault, retry, may_have_written) in [
             (Fault::Fail, Retry::Soon, true),
             (Fault::HangUp, Retry::Soon, true),
@@ -69,24 +38,24 @@ async fn an_error_says_when_to_retry_and_whether_something_may_have_been_written
             ),
         ] {
             mock.state().faults.extend([fault, fault]);
-            let read = forge.comments(target).await.unwrap_err();
+            let read = forge.comments(issue).await.unwrap_err();
             assert_eq!((read.retry(), read.may_have_written()), (retry, false));
-            let write = forge.create_comment(target, "Text").await.unwrap_err();
+            let write = forge.create_comment(issue, "Text").await.unwrap_err();
             assert_eq!(
                 (write.retry(), write.may_have_written()),
                 (retry, may_have_written)
             );
         }
-        assert_eq!(forge.comments(target).await.unwrap().len(), 1);
+        assert_eq!(forge.comments(issue).await.unwrap().len(), 1);
 
         mock.state().faults.push_back(Fault::Oversized);
         assert!(matches!(
-            forge.comments(target).await,
+            forge.comments(issue).await,
             Err(ForgeError::TooLarge { .. })
         ));
         // The mock's limit is reset after ten minutes.
         mock.state().rate_limit = 0;
-        let limited = forge.comments(target).await.unwrap_err();
+        let limited = forge.comments(issue).await.unwrap_err();
         assert!(
             matches!(limited.retry(), Retry::After(pause) if pause.as_secs() > 300),
             "{limited}"
@@ -132,6 +101,19 @@ async fn a_failed_job_has_the_end_of_its_log_and_the_log_server_gets_no_token() 
         assert_eq!(forge.job_log_tail(9999).await.unwrap(), None);
     }
     assert_eq!(mocks[0].0.state().log_server_authorizations, [None]);
+}
+
+#[tokio::test]
+async fn a_token_that_cannot_read_check_runs_finds_the_same_failed_jobs_on_github() {
+    let [(github, _root), _] = mocks();
+    let forge = connect(&github);
+    let commit = Checkout::new(&github).push("checked", "text");
+    github.fail_job(&commit, "test", "FAILED.");
+    github.set_status(&commit, "lint", false, "Two warnings");
+    let failed = forge.failed_checks(&commit).await.unwrap();
+    assert_eq!(failed.len(), 2);
+    github.state().has_fine_grained_token = true;
+    assert_eq!(forge.failed_checks(&commit).await.unwrap(), failed);
 }
 
 #[tokio::test]

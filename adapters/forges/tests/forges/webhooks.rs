@@ -8,7 +8,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use hmac::{Hmac, KeyInit, Mac};
 use reqwest::header::{HeaderMap, HeaderName};
-use ropewalk_forges::{ForgeKind, MAX_WEBHOOK_BYTES, WebhookError, verify_webhook};
+use ropewalk_forges::{MAX_WEBHOOK_BYTES, WebhookError, verify_webhook};
 use ropewalk_test_forges::{BOT, Gitea, OUTSIDER, REPOSITORY, TestForge};
 use serde_json::json;
 
@@ -25,8 +25,8 @@ fn headers(pairs: &[(&str, &str)]) -> HeaderMap {
 }
 
 #[track_caller]
-fn assert_refused(kind: ForgeKind, secret: &str, headers: &HeaderMap, body: &[u8]) {
-    let result = verify_webhook(kind, secret, headers, body);
+fn assert_refused(secret: &str, headers: &HeaderMap, body: &[u8]) {
+    let result = verify_webhook(secret, headers, body);
     assert!(
         matches!(result, Err(WebhookError::BadSignature)),
         "{result:?}"
@@ -64,51 +64,35 @@ async fn a_webhook_from_a_real_gitea_is_accepted_only_whole_and_with_its_secret(
     let mut body = vec![0; sent["content-length"].to_str().unwrap().parse().unwrap()];
     reader.read_exact(&mut body).unwrap();
 
-    // Gitea also sends GitHub's headers.
-    for kind in [ForgeKind::Gitea, ForgeKind::GitHub] {
-        let webhook = verify_webhook(kind, "secret", &sent, &body).unwrap();
-        assert_eq!(webhook.repository.as_deref(), Some(REPOSITORY));
-        assert_eq!(sent["x-gitea-delivery"], webhook.delivery_id);
-        assert_refused(kind, "other", &sent, &body);
-        assert_refused(kind, "secret", &sent, &[&body[..], b" "].concat());
-        assert_refused(kind, "secret", &HeaderMap::new(), &body);
-    }
+    let webhook = verify_webhook("secret", &sent, &body).unwrap();
+    assert_eq!(webhook.repository.as_deref(), Some(REPOSITORY));
+    assert_refused("other", &sent, &body);
+    assert_refused("secret", &sent, &[&body[..], b" "].concat());
+    assert_refused("secret", &HeaderMap::new(), &body);
 }
 
 #[test]
 fn the_example_signature_in_githubs_documents_is_accepted() {
     let signature = "sha256=757107ea0eb2509fc211221cce984b8a37570b6d7586c22c46f4379c8b043e17";
     let secret = "It's a Secret to Everybody";
-    let sent = headers(&[
-        ("x-hub-signature-256", signature),
-        ("x-github-delivery", "1"),
-    ]);
+    let sent = headers(&[("x-hub-signature-256", signature)]);
     // The example's body is not JSON, which is noticed only after the signature has passed.
-    let result = verify_webhook(ForgeKind::GitHub, secret, &sent, b"Hello, World!");
+    let result = verify_webhook(secret, &sent, b"Hello, World!");
     assert!(
         matches!(result, Err(WebhookError::BadBody(_))),
         "{result:?}"
     );
-    let result = verify_webhook(
-        ForgeKind::GitHub,
-        secret,
-        &sent,
-        &vec![0; MAX_WEBHOOK_BYTES + 1],
-    );
+    let result = verify_webhook(secret, &sent, &vec![0; MAX_WEBHOOK_BYTES + 1]);
     assert!(matches!(result, Err(WebhookError::TooLarge)), "{result:?}");
 }
 
 #[test]
 fn gitlabs_secret_token_must_match_and_must_not_be_empty() {
-    let sent = |token| headers(&[("x-gitlab-token", token), ("idempotency-key", "7")]);
-    let webhook =
-        verify_webhook(ForgeKind::GitLab, "secret", &sent("secret"), GITLAB_BODY).unwrap();
-    assert_eq!(
-        [webhook.delivery_id, webhook.repository.unwrap()],
-        ["7", "acme/web/shop"]
-    );
-    assert_refused(ForgeKind::GitLab, "secret", &sent("secre"), GITLAB_BODY);
-    assert_refused(ForgeKind::GitLab, "", &sent(""), GITLAB_BODY);
+    let sent = |token| headers(&[("x-gitlab-token", token)]);
+    let webhook = verify_webhook("secret", &sent("secret"), GITLAB_BODY).unwrap();
+    assert_eq!(webhook.repository.unwrap(), "acme/web/shop");
+    assert_refused("secret", &sent("secre"), GITLAB_BODY);
+    assert_refused("", &sent(""), GITLAB_BODY);
 }
 
 #[test]
@@ -131,12 +115,7 @@ fn gitlabs_signature_covers_the_id_and_expires() {
             ("webhook-signature", &signature),
         ])
     };
-    verify_webhook(ForgeKind::GitLab, &secret, &sent("7", now), GITLAB_BODY).unwrap();
-    assert_refused(ForgeKind::GitLab, &secret, &sent("8", now), GITLAB_BODY);
-    assert_refused(
-        ForgeKind::GitLab,
-        &secret,
-        &sent("7", now - 3600),
-        GITLAB_BODY,
-    );
+    verify_webhook(&secret, &sent("7", now), GITLAB_BODY).unwrap();
+    assert_refused(&secret, &sent("8", now), GITLAB_BODY);
+    assert_refused(&secret, &sent("7", now - 3600), GITLAB_BODY);
 }

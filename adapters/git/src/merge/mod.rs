@@ -76,6 +76,14 @@ impl Repository {
         self.snapshot(&tip).map(MergeOutcome::Clean)
     }
 
+    /// Whether the difference between `from` and `to` conflicts with `onto`.
+    pub fn conflicts_with(&self, onto: &CommitId, from: &CommitId, to: &CommitId) -> Result<bool> {
+        let time = CommitTime { seconds: 0 };
+        let change = self.add_commit(self.tree_of(to)?, from, "", time)?;
+        let outcome = self.apply(onto, &change.commit, time)?;
+        Ok(matches!(outcome, StepOutcome::Conflict(_)))
+    }
+
     /// Whether `commit` already has the whole difference between `from` and `to`, so that
     /// `git cherry-pick` would find nothing to do.
     pub fn contains_change(

@@ -33,6 +33,8 @@ pub enum NotificationTopic {
     Queue,
     /// The queue was paused.
     Pause,
+    /// A forge has sent a webhook.
+    Webhook,
     /// A request was posted to the run's mailbox, or removed from it.
     Mailbox(RunId),
     /// Events were appended to the run's log.
@@ -50,6 +52,7 @@ impl NotificationTopic {
         match self {
             Self::Queue => String::new(),
             Self::Pause => "pause-".to_owned(),
+            Self::Webhook => "webhook-".to_owned(),
             Self::Mailbox(run) => format!("mailbox-{run}-"),
             Self::Log(run) => format!("log-{run}-"),
             Self::Live(run) => format!("live-{run}-"),
@@ -115,7 +118,7 @@ impl Store {
 
     /// Wakes the topic's subscribers. Call it after the change has been committed. A failure is
     /// ignored, because subscribers do not wait for ever.
-    pub(crate) async fn notify(&self, topic: NotificationTopic) {
+    pub async fn notify(&self, topic: NotificationTopic) {
         if self.is_shared() {
             _ = postgres::notify(&self.database, &topic.key()).await;
         } else if let Ok(directory) = SocketDirectory::open(&self.state_dir) {

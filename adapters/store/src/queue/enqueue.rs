@@ -114,6 +114,18 @@ impl Store {
         self.database.with_retry(attempt).await
     }
 
+    /// Returns the run that was submitted with this key, whatever its content was.
+    pub async fn run_with_key(
+        &self,
+        tenant: &Tenant,
+        key: &str,
+    ) -> Result<Option<RunId>, StoreError> {
+        let select = "SELECT run FROM submissions WHERE tenant = $1 AND key = $2";
+        let values = values![tenant.as_str(), key];
+        let row: Option<(String,)> = self.database.row(select, values).await?;
+        Ok(row.map(|(run,)| run.as_str().into()))
+    }
+
     /// Posts requests to a submitted run, and makes sure that a daemon will handle them. A run that
     /// has finished or was set aside is queued again.
     pub async fn requeue(

@@ -43,6 +43,9 @@ pub struct PullRequestTarget {
     /// Whether a new pull request is opened as a draft.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_draft: bool,
+    /// The number of the issue that the run was started for. Merging the pull request closes it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub issue: Option<u64>,
 }
 
 impl PullRequestTarget {

@@ -31,7 +31,8 @@ pub use self::metrics::QueueMetrics;
 pub(crate) use self::metrics::{account_for, count_uncertain_delivery};
 pub use self::pause::QueuePause;
 pub use self::policy::{
-    PolicyViolation, QueuePolicy, TenantForge, TenantForgeKind, TenantPolicy, WebhookSettings,
+    IntakeSettings, PolicyViolation, QueuePolicy, TenantForge, TenantForgeKind, TenantPolicy,
+    WebhookSettings,
 };
 pub use self::release::ReleaseReason;
 

@@ -1,7 +1,7 @@
 //! Upgrades a store from format 1 to format 2.
 //!
-//! Format 2 adds the columns that runs are searched by, and the table of running daemons. The new
-//! columns only repeat what the logs say, and no event is changed.
+//! Format 2 adds the columns that runs are searched by, and the tables of running daemons and of
+//! named leases. The new columns only repeat what the logs say, and no event is changed.
 
 use ropewalk_topology::{EventRecord, Run, RunId, Verdict};
 
@@ -22,6 +22,11 @@ const NEW_COLUMNS: &str = "
     CREATE TABLE daemons (
         id TEXT PRIMARY KEY,
         slots BIGINT NOT NULL,
+        expires_at_ms BIGINT NOT NULL
+    );
+    CREATE TABLE named_leases (
+        name TEXT PRIMARY KEY,
+        holder TEXT NOT NULL,
         expires_at_ms BIGINT NOT NULL
     )
 ";

@@ -15,11 +15,12 @@ const MAX_CRITERIA_BYTES: usize = 20_000;
 
 /// Any text from a plan, an agent or a repository goes into a code span, where it cannot mention a
 /// user or close an issue. What people have added to the end of `earlier_description` is kept.
-pub(super) fn render(report: &Report, earlier_description: &str) -> String {
+pub(super) fn render(report: &Report, issue: Option<u64>, earlier_description: &str) -> String {
     let added = earlier_description.rsplit_once(END_MARKER);
     [
         dropped(report),
         introduction(report),
+        closes(report, issue),
         criteria(report),
         section("Evidence", evidence(report)),
         section("Tests", checks(report)),
@@ -54,6 +55,15 @@ fn introduction(report: &Report) -> String {
     let base = &report.base;
     let commit = report.commit.as_ref().unwrap_or(base);
     format!("{goal}\n\nRopewalk verified {commit} on {base}. {claim}\n")
+}
+
+/// Links the issue. An incomplete change does not close it.
+fn closes(report: &Report, issue: Option<u64>) -> String {
+    match issue {
+        Some(number) if report.dropped.is_empty() => format!("\nCloses #{number}.\n"),
+        Some(number) => format!("\nThis is a part of #{number}.\n"),
+        None => String::new(),
+    }
 }
 
 /// Lists each criterion with its evidence. The criteria that do not fit are only counted.

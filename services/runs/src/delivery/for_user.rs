@@ -212,6 +212,7 @@ fn connectable_target(
         into: String::new(),
         fork,
         is_draft: options.draft,
+        issue: None,
     };
     ForgeClient::connect(repository, &target, RemoteAccess::AsUser, &[])
         .map_err(|failure| failure.error)?;

@@ -79,7 +79,7 @@ impl ForgeClient {
 }
 
 /// Returns the forges that a tenant's policy names.
-pub(super) fn forge_servers(policy: &TenantPolicy) -> Vec<ServerConfig> {
+pub fn forge_servers(policy: &TenantPolicy) -> Vec<ServerConfig> {
     let servers = policy.forges.iter().map(|forge| ServerConfig {
         kind: match forge.kind {
             TenantForgeKind::GitHub => ForgeKind::GitHub,

@@ -16,3 +16,4 @@ pub(crate) use self::branch::{VerifiedBranch, unverified_commits};
 pub use self::for_daemon::{cancel, deliver};
 pub(crate) use self::for_user::{deliver_for_user, requested_pull_request};
 pub use self::for_user::{deliver_if_requested, request_pull_request, require_forge_access};
+pub use self::forge::forge_servers;

@@ -31,7 +31,7 @@ pub(super) struct PullRequestDelivery<'a> {
 
 impl PullRequestDelivery<'_> {
     /// Updates the open pull request of `proposed`, or else opens one on `target`. Returns false if
-    /// the user has cancelled the run in the meantime.
+    /// the delivery is to be cancelled, as when the user has asked for that in the meantime.
     pub async fn deliver(
         &self,
         proposed: Option<PullRequestBranch>,
@@ -80,6 +80,8 @@ impl PullRequestDelivery<'_> {
                 Some(closed) if closed.head_commit == result.commit.as_str() => {
                     return self.record_opened(closed.url).await;
                 }
+                // Closing the pull request of an issue ends the work on that issue.
+                Some(_) if target.issue.is_some() => return Ok(false),
                 // A closed pull request stays as it is, and this run gets a new one.
                 Some(_) => {}
                 None => (branch.name, branch.pushes) = (proposed.name, proposed.pushes),
@@ -105,7 +107,7 @@ impl PullRequestDelivery<'_> {
         // A target that a person has chosen on the forge stays, unless the user names another.
         let is_retargeted = self.is_target_named && into != existing.base;
         let update = PullRequestUpdate {
-            body: &description::render(&self.run.report(), &existing.body),
+            body: &description::render(&self.run.report(), target.issue, &existing.body),
             base: is_retargeted.then_some(into.as_str()),
         };
         let mut branch = PullRequestBranch { target, ..proposed };
@@ -130,7 +132,7 @@ impl PullRequestDelivery<'_> {
         let report = self.run.report();
         let pull_request = NewPullRequest {
             title: &text::first_line(&report.goal, MAX_TITLE_CHARS),
-            body: &description::render(&report, ""),
+            body: &description::render(&report, target.issue, ""),
             head: branch,
             base: &target.into,
             is_draft: target.is_draft,

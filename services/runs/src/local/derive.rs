@@ -8,7 +8,9 @@ use std::sync::Arc;
 use ropewalk_actors::{Assignment, Error, StartMode, redact_answer};
 use ropewalk_git::Repository;
 use ropewalk_store::{QueuedJob, Submission, now_ms};
-use ropewalk_topology::{Digest, EventRecord, RevisionRequest, Run, RunId, Snapshot, ValidatedRun};
+use ropewalk_topology::{
+    CommitId, Digest, EventRecord, RevisionRequest, Run, RunId, Snapshot, ValidatedRun,
+};
 use tokio::task::block_in_place;
 
 use super::LocalRunService;
@@ -75,7 +77,7 @@ impl LocalRunService {
         let result = run.verified_result()?;
         let new = NewRun::in_repository(parent.repository()?)?;
         let rebase = || {
-            let base = self.resolve_new_base(parent, &new.repository, request.onto)?;
+            let base = self.resolve_new_base(parent, &new, request.onto)?;
             let missing =
                 inherited_changes::collect_missing_from(&new.kept, run, result, &base.commit)?;
             let has_earlier_result = missing.is_some();
@@ -104,13 +106,22 @@ impl LocalRunService {
     fn resolve_new_base(
         &self,
         parent: &StoredRun,
-        repository: &Repository,
+        new: &NewRun,
         onto: Option<String>,
     ) -> Result<Snapshot, Error> {
+        let repository = &new.repository;
         let job = parent.entry.job.as_ref();
         if let Some(url) = parent.remote() {
             let target = job.and_then(|job| Some(job.pull_request.as_ref()?.into.clone()));
             let clone = remotes::open(&self.store, url)?.repository;
+            // The clone lacks the commits that people have added to Ropewalk's own branches.
+            let is_commit_id = |text: &&str| {
+                text.len() == parent.run.base().commit.as_str().len()
+                    && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+            };
+            if let Some(id) = onto.as_deref().filter(is_commit_id) {
+                new.kept.fetch_commit(url, &CommitId::from_hex(id))?;
+            }
             return Ok(clone.resolve(onto.or(target).as_deref().unwrap_or("HEAD"))?);
         }
         let current = self.driver.as_ref().and_then(|_| current_repository().ok());
@@ -152,13 +163,19 @@ impl LocalRunService {
         new: &NewRun,
         mut validated: ValidatedRun,
     ) -> Result<(), ServiceError> {
-        let job = parent.entry.job.clone().unwrap_or_else(|| QueuedJob {
+        let mut job = parent.entry.job.clone().unwrap_or_else(|| QueuedJob {
             tenant: self.caller.clone(),
             repository: parent.run.checkout().to_string_lossy().into_owned(),
             priority: 0,
             remote: None,
             pull_request: None,
         });
+        if let Some((_, options)) = &self.follow_up {
+            Arc::make_mut(&mut validated.plan).limits.usd = options.usd;
+            if let Some(target) = &mut job.pull_request {
+                target.into = options.into.clone();
+            }
+        }
         let policy = policy::current(&self.store).await?;
         policy.add_forbidden_paths(&job.tenant, Arc::make_mut(&mut validated.plan));
         self.enforce(policy.check_run(&job, &validated.plan, validated.plan.limits))
@@ -174,7 +191,7 @@ impl LocalRunService {
             run: &run,
             job: &job,
             repository: &self.store.repository_of(parent.run.id()).await?,
-            key: None,
+            key: self.follow_up.as_ref().map(|(key, _)| key.as_str()),
             content: Digest::of(new.id.as_str()),
         };
         to_response(

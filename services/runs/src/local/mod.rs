@@ -33,8 +33,8 @@ use crate::package_ids::find_package;
 use crate::queue_status::QueueStatus;
 use crate::report::{ReportOptions, RunReport, RunStatus};
 use crate::requests::{
-    ApproveRequest, PauseRequest, PullRequestOptions, RebaseRequest, ResumeRequest, ReviseRequest,
-    SubmitRequest, SubmitResponse, TellRequest,
+    ApproveRequest, FollowUpOptions, PauseRequest, PullRequestOptions, RebaseRequest,
+    ResumeRequest, ReviseRequest, SubmitRequest, SubmitResponse, TellRequest,
 };
 use crate::service::{DerivedRun, ListScope, RequestOutcome, RunLog, RunService};
 use crate::stored_run::StoredRun;
@@ -50,6 +50,8 @@ pub struct LocalRunService {
     driver: Option<Driver>,
     /// Whether the requests come from the caller's interactive agent, and not from a person.
     is_for_agent: bool,
+    /// The idempotency key and the options of the revision or the rebase that is to be queued.
+    follow_up: Option<(String, FollowUpOptions)>,
 }
 
 impl LocalRunService {
@@ -60,6 +62,7 @@ impl LocalRunService {
             caller,
             driver: None,
             is_for_agent: false,
+            follow_up: None,
         }
     }
 
@@ -81,6 +84,13 @@ impl LocalRunService {
     /// refuses those that would grant, trust or approve something for the caller.
     pub fn for_agent(mut self) -> Self {
         self.is_for_agent = true;
+        self
+    }
+
+    /// Makes the service queue a revision or a rebase with these options, and refuse to if `key`
+    /// has made a run before.
+    pub fn for_follow_up(mut self, key: String, options: FollowUpOptions) -> Self {
+        self.follow_up = Some((key, options));
         self
     }
 

@@ -70,6 +70,7 @@ impl LocalRunService {
         let job = QueuedJob {
             pull_request: Some(PullRequestTarget {
                 is_draft: options.draft,
+                issue: job.pull_request.as_ref().and_then(|earlier| earlier.issue),
                 ..target
             }),
             ..job

@@ -83,9 +83,11 @@ impl LocalRunService {
         policy.add_forbidden_paths(&self.caller, Arc::make_mut(&mut validated.plan));
         let pull_request = if options.pull_request {
             let base = &validated.base.commit;
-            Some(block_in_place(|| {
-                pull_request_target(&opened, options.into.as_deref(), base)
-            })?)
+            let into = options.into.as_deref();
+            Some(PullRequestTarget {
+                issue: options.issue,
+                ..block_in_place(|| pull_request_target(&opened, into, base))?
+            })
         } else {
             None
         };
@@ -336,5 +338,6 @@ pub(super) fn pull_request_target(
         into,
         fork: None,
         is_draft: false,
+        issue: None,
     })
 }

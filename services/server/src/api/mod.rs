@@ -9,6 +9,7 @@ mod queue;
 mod runs;
 mod steering;
 mod watch;
+mod webhooks;
 
 use std::num::NonZeroU32;
 use std::time::Duration;
@@ -84,6 +85,7 @@ fn router_and_document() -> (Router<Store>, OpenApi) {
         .routes(routes!(events::events))
         .routes(routes!(watch::transcript))
         .routes(routes!(watch::diff))
+        .routes(routes!(webhooks::receive_webhook))
         .split_for_parts()
 }
 

@@ -80,6 +80,7 @@ fn to_submit_request(body: SubmitBody) -> Result<SubmitRequest, Problem> {
             pull_request: body.pull_request,
             into: body.into,
             trust: body.trust,
+            issue: None,
         },
     })
 }

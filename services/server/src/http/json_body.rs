@@ -1,6 +1,6 @@
 //! Reads a request's JSON body, with limits on its size and on the time that it takes to arrive.
 
-use axum::body::{HttpBody, to_bytes};
+use axum::body::{Body, Bytes, HttpBody, to_bytes};
 use axum::extract::{FromRequest, Request};
 use serde::de::DeserializeOwned;
 
@@ -18,14 +18,7 @@ impl<T: DeserializeOwned, S: Sync> FromRequest<S> for JsonBody<T> {
     type Rejection = Problem;
 
     async fn from_request(request: Request, _: &S) -> Result<Self, Problem> {
-        let body = request.into_body();
-        if body.size_hint().lower() > MAX_BODY_BYTES as u64 {
-            return Err(too_large());
-        }
-        let bytes = tokio::time::timeout(READ_TIMEOUT, to_bytes(body, MAX_BODY_BYTES))
-            .await
-            .map_err(|_| Problem::new(408, "the body did not arrive in time", "send it again"))?
-            .map_err(|_| too_large())?;
+        let bytes = read_body(request.into_body(), MAX_BODY_BYTES, too_large).await?;
         let mut json = bytes
             .strip_prefix(BYTE_ORDER_MARK.as_bytes())
             .unwrap_or(&bytes);
@@ -37,6 +30,21 @@ impl<T: DeserializeOwned, S: Sync> FromRequest<S> for JsonBody<T> {
             Problem::new(400, cause, "/openapi.json describes it")
         })
     }
+}
+
+/// Reads a whole body. If it is longer than `max_bytes`, the error is the one from `too_large`.
+pub async fn read_body(
+    body: Body,
+    max_bytes: usize,
+    too_large: fn() -> Problem,
+) -> Result<Bytes, Problem> {
+    if body.size_hint().lower() > max_bytes as u64 {
+        return Err(too_large());
+    }
+    tokio::time::timeout(READ_TIMEOUT, to_bytes(body, max_bytes))
+        .await
+        .map_err(|_| Problem::new(408, "the body did not arrive in time", "send it again"))?
+        .map_err(|_| too_large())
 }
 
 fn too_large() -> Problem {

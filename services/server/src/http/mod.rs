@@ -19,7 +19,7 @@ use ropewalk_runs::LocalRunService;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
-pub use self::json_body::JsonBody;
+pub use self::json_body::{JsonBody, read_body};
 pub use self::problem::{Problem, convert_plain_errors};
 pub use self::rate_limit::DEFAULT_REQUESTS_PER_MINUTE;
 use self::rate_limit::{RateLimiter, limit_rate};

@@ -155,6 +155,21 @@ fn respond_in(
                 .filter_map(status)
                 .collect(),
         ),
+        ("GET", ["commits", _, "check-runs"]) if state.has_fine_grained_token => {
+            Response::error(403, "Resource not accessible by personal access token")
+        }
+        // Each job has a workflow run of its own, with the same id.
+        ("GET", ["actions", "runs"]) => {
+            let checks = state.latest_checks(repository, request.parameter("head_sha")?);
+            let jobs = checks.into_iter().filter(|check| check.log.is_some());
+            let runs = jobs.map(|job| json!({ "id": job.id }));
+            page(Some("workflow_runs"), runs.collect())
+        }
+        ("GET", ["actions", "runs", id, "jobs"]) => {
+            let check = state.checks.iter().find(|job| job.id.to_string() == *id)?;
+            let job = json!({ "id": check.id, "name": check.name, "conclusion": outcome(check) });
+            page(Some("jobs"), vec![job])
+        }
         ("GET", ["commits", commit, "check-runs"]) => page(
             Some("check_runs"),
             state

@@ -26,7 +26,11 @@ pub(super) fn serve_api(service: Service, listener: TcpListener, state: &Mutex<S
         };
         let mut state = state.lock().unwrap();
         state.methods.push(request.method.clone());
-        let fault = state.faults.pop_front();
+        let mut fault = state.faults.pop_front();
+        let is_comments = |last: &String| last == "comments" || last == "notes";
+        if request.method == "POST" && request.segments.last().is_some_and(is_comments) {
+            fault = fault.or_else(|| state.comment_faults.pop_front());
+        }
         let response = match fault {
             Some(Fault::Fail) => Response::error(502, "Server Error"),
             Some(Fault::RateLimit) => rate_limited(service).with_header("retry-after", 1),

@@ -117,8 +117,12 @@ pub struct State {
     pub methods: Vec<String>,
     /// The faults to inject, one for each of the next requests.
     pub faults: VecDeque<Fault>,
+    /// Like `faults`, for the next requests that create a comment.
+    pub comment_faults: VecDeque<Fault>,
     /// Whether the GitHub account is on a plan without draft pull requests.
     pub has_no_drafts: bool,
+    /// Whether the GitHub token is a fine-grained one, which cannot read check runs.
+    pub has_fine_grained_token: bool,
     /// How many requests the rate limit allows.
     pub rate_limit: u64,
     /// How many requests have counted against the rate limit.

@@ -2,6 +2,7 @@
 
 mod deserialize;
 mod forge;
+mod intake;
 mod tenant;
 mod violation;
 mod webhook;
@@ -13,6 +14,7 @@ use ropewalk_topology::{Limits, Plan, SettingsError, SettingsFile, Tenant, Usd};
 use serde::Deserialize;
 
 pub use self::forge::{TenantForge, TenantForgeKind};
+pub use self::intake::IntakeSettings;
 pub use self::tenant::TenantPolicy;
 pub use self::violation::PolicyViolation;
 use self::violation::require_at_most;
@@ -68,7 +70,42 @@ impl QueuePolicy {
                 format!("correct the name, or add [tenants.{tenant}]"),
             ));
         }
+        policy.validate_intake(file)?;
         Ok(policy)
+    }
+
+    /// Refuses an `intake` table that could start no run, or that would start two for one issue.
+    fn validate_intake(&self, file: &SettingsFile) -> Result<(), SettingsError> {
+        let mut watchers = BTreeMap::new();
+        for (tenant, policy) in &self.tenants {
+            let Some(intake) = &policy.intake else {
+                continue;
+            };
+            let refuse = |problem: &str, fix: &str| {
+                Err(file.refuse(0..0, format!("[tenants.{tenant}.intake] {problem}"), fix))
+            };
+            if !policy.pull_requests {
+                let fix = "give the tenant `pull_requests = true`";
+                return refuse("would open pull requests, which the tenant may not", fix);
+            }
+            if policy.watched_repositories().is_empty() {
+                let fix = "add a repository's URL to the tenant's `repositories`";
+                return refuse("has no repository to watch", fix);
+            }
+            for url in policy.watched_repositories() {
+                if url.starts_with('/') || policy.check_repository(url).is_err() {
+                    let problem = format!("watches {url}, which is not among the tenant's URLs");
+                    return refuse(&problem, "add its URL to the tenant's `repositories`");
+                }
+                let name = url.trim_end_matches('/').trim_end_matches(".git");
+                let watched = (name.to_lowercase(), intake.label.to_lowercase());
+                if let Some(other) = watchers.insert(watched, tenant) {
+                    let problem = format!("watches {url}, as {other} does with the same label");
+                    return refuse(&problem, "list it once, or choose another `label`");
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Lists the tenants, without the operator.

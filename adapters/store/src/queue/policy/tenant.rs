@@ -11,6 +11,7 @@ use serde::Deserialize;
 
 use super::deserialize;
 use super::forge::TenantForge;
+use super::intake::IntakeSettings;
 use super::violation::{PolicyViolation, require_at_most, require_listed};
 use crate::queue::job::QueuedJob;
 
@@ -32,7 +33,9 @@ pub struct TenantPolicy {
     /// These paths are added to the `forbid` of every plan.
     #[serde(deserialize_with = "deserialize::patterns")]
     forbid: PathSet,
-    pull_requests: bool,
+    pub(super) pull_requests: bool,
+    /// Which issues become runs. `None` means that no repository is watched.
+    pub intake: Option<IntakeSettings>,
 
     // The highest values that a plan's `limits` may have.
     #[serde(deserialize_with = "deserialize::dollars")]
@@ -86,6 +89,7 @@ impl Default for TenantPolicy {
             forges: Vec::new(),
             forbid: PathSet::default(),
             pull_requests: false,
+            intake: None,
             usd: limits.usd,
             jobs: limits.jobs,
             attempts: limits.attempts,
@@ -111,6 +115,18 @@ impl Default for TenantPolicy {
 }
 
 impl TenantPolicy {
+    /// Returns the URLs of the repositories whose labelled issues become runs.
+    pub fn watched_repositories(&self) -> Vec<&str> {
+        match self.intake.as_ref().map(|intake| &intake.repositories) {
+            None => Vec::new(),
+            Some(Some(named)) => named.iter().map(String::as_str).collect(),
+            Some(None) => {
+                let all = self.repositories.iter().map(String::as_str);
+                all.filter(|location| !location.starts_with('/')).collect()
+            }
+        }
+    }
+
     pub(super) fn add_forbidden_paths(&self, plan: &mut Plan) {
         let patterns = plan.forbid.patterns().iter().chain(self.forbid.patterns());
         plan.forbid = patterns.cloned().collect();

@@ -17,7 +17,7 @@ pub struct WebhookSettings {
 }
 
 /// Only upper case is accepted, so that a secret which was pasted by mistake is not stored.
-fn variable_name<'de, D: Deserializer<'de>>(from: D) -> Result<String, D::Error> {
+pub(super) fn variable_name<'de, D: Deserializer<'de>>(from: D) -> Result<String, D::Error> {
     let name = String::deserialize(from)?;
     let is_allowed = |c: char| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_';
     if name.is_empty() || !name.chars().all(is_allowed) {
