@@ -325,6 +325,7 @@ export type PullRequestTarget = {
   into: string;
   fork?: string | null;
   is_draft?: boolean;
+  issue?: number | null;
 };
 
 export type QueueList = {

@@ -88,6 +88,9 @@ pub struct InheritedWork {
     /// What the user has asked of the package beyond its task, oldest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub messages: Vec<String>,
+    /// Each question that the package's agent has asked, with the user's answer, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub answers: Vec<(String, String)>,
     /// The position of the package's agent in its list of agents. Further work starts there.
     #[serde(default, skip_serializing_if = "crate::is_default")]
     pub agent_position: usize,

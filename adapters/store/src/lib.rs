@@ -44,10 +44,10 @@ use crate::notifier::SharedListener;
 pub use crate::notifier::{NotificationTopic, Subscription};
 pub use crate::pull_request::{PullRequestBranch, PullRequestState, PushedResult};
 pub use crate::queue::{
-    ActiveDaemons, DaemonCapacity, EnqueueOutcome, Histogram, IntakeSettings, LeasedRun, PolicyViolation,
-    PullRequestTarget, QueueItem, QueueMetrics, QueuePause, QueuePlace, QueuePolicy, QueueState,
-    QueuedJob, ReleaseReason, RequeueOutcome, RunEntry, Submission, TenantForge, TenantForgeKind,
-    TenantPolicy, WebhookSettings,
+    ActiveDaemons, DaemonCapacity, EnqueueOutcome, Histogram, IntakeSettings, LeasedRun,
+    PolicyViolation, PullRequestTarget, QueueItem, QueueMetrics, QueuePause, QueuePlace,
+    QueuePolicy, QueueState, QueuedJob, ReleaseReason, RequeueOutcome, RunEntry, Submission,
+    TenantForge, TenantForgeKind, TenantPolicy, WebhookSettings,
 };
 pub use crate::runs::RunFilter;
 pub use crate::search::{ProgressFilter, RunSearch};

@@ -2,6 +2,7 @@
 #   write:WORD  adds that text as a line of the file `words`
 #   ask:        asks a question, unless the prompt has `answer:` too
 #   hold:WORD   waits until the flag file has that text
+#   stray:      also writes a file outside its allowlist
 #   fail:       fails
 prompt=$(cat)
 has() { printf '%s\n' "$prompt" | grep -o "$1" | sort -u | grep .; }
@@ -19,6 +20,7 @@ for word in $(has 'hold:[a-z]*'); do
     until grep -q "$word" "$flag"; do sleep 0.05; done
 done
 has fail: && exit 1
+has stray: && echo text > stray
 for word in $(has 'write:[a-z]*'); do
     grep -qx "$word" words || echo "$word" >> words
 done

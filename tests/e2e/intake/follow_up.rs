@@ -3,6 +3,7 @@
 use ropewalk_test_forges::{MAINTAINER, MockForge, TestForge};
 
 use super::{READY, Team};
+use crate::harness::Daemon;
 
 /// Returns a team with an open pull request, and the numbers of the issue and the pull request.
 fn team_with_pull_request(keys: &str) -> (Team<MockForge>, u64, u64) {
@@ -52,7 +53,7 @@ fn a_round_may_spend_only_what_is_left_of_the_cap_on_dollars() {
     let log = team
         .project
         .ropewalk(&["log", &team.project.run_ids()[1], "--json"]);
-    log.prints(r#""usd":200000"#);
+    log.prints(r#""usd_micros":200000}"#);
     team.forge
         .request_changes(MAINTAINER, pull, "write:two", &[]);
     team.wait_for_status(issue, "its limit of ` $0.20");
@@ -109,18 +110,21 @@ fn a_failed_round_is_not_repeated_and_a_target_that_moves_without_a_conflict_sta
 
 #[test]
 fn a_pull_request_that_is_closed_during_a_round_gets_no_successor() {
-    let (team, issue, pull) = team_with_pull_request("");
+    let (mut team, issue, pull) = team_with_pull_request("");
     team.forge
         .request_changes(MAINTAINER, pull, "write:review hold:review", &[]);
     team.wait_for_status(issue, "has started to revise");
-    // With no poll to come, only the delivery itself can notice.
-    team.set_policy("intake.poll = '24h'");
-    team.wait_until(issue, "the new policy", || {
-        team.daemons[0].process.stderr().matches("watches").count() == 2
-    });
+    // With no polling, only the delivery itself can notice.
+    team.daemons.clear();
+    team.set_tenant_policy("");
+    team.daemons.push(Daemon::start(&team.project, &[]));
     team.forge.close_pull_request(pull);
     team.project.write("../flag", "hold:review");
+    let revision = &team.project.run_ids()[1];
+    let report = team.project.ropewalk(&["wait", revision, "--json"]).json();
+    assert_eq!(report["pull_request"]["state"], "cancelled");
+
+    team.set_policy("");
     team.wait_for_status(issue, "The pull request was closed");
-    team.project.ropewalk(&["wait", &team.project.run_ids()[1]]);
     assert_eq!(team.forge.pull_requests().len(), 1);
 }

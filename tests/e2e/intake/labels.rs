@@ -108,9 +108,13 @@ fn a_failed_run_is_reported_and_not_repeated_even_by_a_daemon_with_a_new_store()
 }
 
 #[test]
-fn a_run_past_its_risk_class_says_that_it_waits_and_no_comment_approves_it() {
-    let team = Team::on_github("risk_classes.small.max_lines = 1");
-    let issue = team.open_labelled_issue("write:a write:b");
+fn a_run_that_needs_an_approval_says_so_and_no_comment_approves_it() {
+    assert_waits_for_approval("", "write:a stray:");
+}
+
+fn assert_waits_for_approval(policy_keys: &str, body: &str) {
+    let team = Team::on_github(policy_keys);
+    let issue = team.open_labelled_issue(body);
     let status = team.wait_for_status(issue, "Waiting for approval");
     let run = team.project.run_ids().remove(0);
     assert!(

@@ -83,9 +83,14 @@ impl<F: TestForge> Team<F> {
         } else {
             "intake.poll = '300ms'"
         };
+        self.set_tenant_policy(&format!("{poll}\n{keys}"));
+    }
+
+    /// Sets a policy that watches the repository only if `keys` says so.
+    fn set_tenant_policy(&self, keys: &str) {
         self.project.set_policy(&format!(
             "[tenants.web]\nrepositories = [{:?}]\nreads = [{:?}]\nagents = ['command']\n\
-             pull_requests = true\n{poll}\n{keys}",
+             pull_requests = true\n{keys}",
             self.forge.remote_url(),
             self.project.sibling_path("flag"),
         ));

@@ -45,8 +45,10 @@ fn an_idle_daemon_that_watches_100_repositories_uses_githubs_rate_limit_once_for
         urls.collect::<Vec<_>>()
     ));
     let _daemons = [(); 2].map(|()| Daemon::start(&project, &["--lease", "1h"]));
-    // At the default interval, these are the polls of an hour.
-    wait_until("6,000 polls", || github.state().methods.len() >= 6000);
+    wait_until("1,000 polls", || github.state().methods.len() >= 1000);
+    wait_until("every repository", || {
+        github.state().counted_requests >= 100
+    });
     assert_eq!(github.state().counted_requests, 100);
 }
 

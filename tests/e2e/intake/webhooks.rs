@@ -1,6 +1,6 @@
 //! Webhooks make a poll come at once. In these tests, no second poll comes without one.
 
-use ropewalk_test_forges::{BOT, Gitea, MockForge, TestForge};
+use ropewalk_test_forges::{BOT, Gitea, MockForge};
 use serde_json::json;
 
 use super::{READY, Team, new_project};

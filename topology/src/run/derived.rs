@@ -199,6 +199,7 @@ impl Run {
                 change,
                 approved: self.package_state(&id).approved.clone(),
                 messages: self.user_requests(&id).map(str::to_owned).collect(),
+                answers: self.package_state(&id).answers.clone(),
                 agent_position: self.agent_position(&id),
                 conflict: None,
                 is_in_base: false,
@@ -269,6 +270,7 @@ impl Run {
         let index = self.plan().index_of(id);
         let state = &mut self.packages[index];
         state.approved = work.approved.clone();
+        state.answers = work.answers.clone();
         state.agent_failures = work.agent_position;
         state.phase = PackagePhase::Passed;
         state.is_called = true;

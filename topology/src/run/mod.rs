@@ -326,7 +326,8 @@ impl Run {
     /// Returns the name for the run's branch, which is `ropewalk/<words of the goal>-<short run
     /// id>`.
     pub fn branch_name(&self) -> String {
-        let goal = self.plan().goal.to_lowercase();
+        let first_line = self.plan().goal.lines().next();
+        let goal = first_line.unwrap_or_default().to_lowercase();
         let words = goal
             .split(|c: char| !c.is_alphanumeric())
             .filter(|word| !word.is_empty());

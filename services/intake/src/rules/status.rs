@@ -57,7 +57,10 @@ pub fn render(status: &Status, record: &IssueRecord) -> Option<String> {
         text = format!("{}\n\nPull request: {}", text.trim_end(), followed.url);
         if followed.rounds > 0 {
             let rounds = text::count(followed.rounds as usize, "round");
-            text += &format!("\n\nFollow-up so far: {rounds}, {}.", code(followed.spent));
+            text += &format!(
+                "\n\nFollow-up so far: {rounds}. Its finished runs have cost {}.",
+                code(followed.spent)
+            );
         }
     }
     Some(text)
