@@ -76,6 +76,7 @@ fn a_run_keeps_the_verdict_that_it_was_given() {
 /// upgrade adds.
 const BACK_TO_FORMAT_1: &str = r#"
     DROP TABLE daemons;
+    DROP TABLE named_leases;
     DROP INDEX runs_needing_user;
     ALTER TABLE runs DROP COLUMN verdict;
     ALTER TABLE runs DROP COLUMN is_trial;

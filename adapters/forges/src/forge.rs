@@ -38,9 +38,9 @@ pub trait Forge: Send + Sync {
     async fn issue(&self, number: u64) -> Result<Issue, ForgeError>;
 
     /// Returns an issue together with who added a label to it, and whether its text has changed
-    /// since. It returns `None` if the issue does not have the label, if the forge has no record yet
-    /// of who added it, or if the id of that event is not above `after_event`. In the last case it
-    /// reads only the issue's events.
+    /// since. It returns `None` if the issue does not have the label, if the forge has no record
+    /// yet of who added it, or if the id of that event is not above `after_event`. In the last case
+    /// it reads only the issue's events.
     async fn labelled_issue(
         &self,
         number: u64,
@@ -48,8 +48,8 @@ pub trait Forge: Send + Sync {
         after_event: u64,
     ) -> Result<Option<LabelledIssue>, ForgeError>;
 
-    /// Returns an issue's comments, oldest first. The forge's own notices and GitLab's internal notes
-    /// are left out.
+    /// Returns an issue's comments, oldest first. The forge's own notices and GitLab's internal
+    /// notes are left out.
     async fn comments(&self, issue: u64) -> Result<Vec<Comment>, ForgeError>;
 
     /// Posts a comment. On GitLab, a line that could be a quick action gets a backslash in front.

@@ -110,7 +110,7 @@ impl Schedule {
             return;
         };
         let trial = self.running.swap_remove(index).trial;
-        self.spent = self.spent + cost.saturating_sub(trial.spent);
+        self.spent += cost.saturating_sub(trial.spent);
         self.highest_cost = self.highest_cost.max(cost);
         if needs_more_budget && cost > trial.spent {
             self.waiting.push_front(vec![PendingTrial {

@@ -1,10 +1,10 @@
 //! Turns labelled issues into runs, and follows up on their pull requests until those are merged
 //! or closed.
 //!
-//! A daemon runs [`Intake`], which polls each repository that the policy names. A webhook only makes
-//! the next poll come sooner. Each poll compares an issue's stored record with the forge and with
-//! the issue's run, and takes the next step. `rules` decides and does no I/O, and `issue_sync` reads
-//! and acts.
+//! A daemon runs [`Intake`], which polls each repository that the policy names. A webhook only
+//! makes the next poll come sooner. Each poll compares an issue's stored record with the forge and
+//! with the issue's run, and takes the next step. `rules` decides and does no I/O, and `issue_sync`
+//! reads and acts.
 
 mod error;
 mod issue_sync;

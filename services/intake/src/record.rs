@@ -77,7 +77,8 @@ pub(crate) enum Purpose {
     Revise,
     /// A rebase onto the target branch.
     ResolveConflict,
-    /// A rebase onto the commits that a person has pushed, so that a revision can go on top of them.
+    /// A rebase onto the commits that a person has pushed, so that a revision can go on top of
+    /// them.
     IncludePushedCommits,
 }
 

@@ -6,7 +6,7 @@ use super::{QUICK, TWO_STEPS, plan};
 use crate::harness::{Daemon, OPERATOR_TOKEN, Project};
 
 #[test]
-fn every_documented_route_exists_and_all_but_health_require_a_token() {
+fn every_documented_route_exists_and_all_but_health_require_a_token_or_a_signature() {
     let project = Project::new(&[("README", "")]);
     let daemon = Daemon::start(&project, &[]);
     let document = daemon
@@ -14,10 +14,11 @@ fn every_documented_route_exists_and_all_but_health_require_a_token() {
         .assert_is(200, "bearer")
         .json();
     assert_eq!(project.ropewalk(&["serve", "--openapi"]).json(), document);
-    assert_eq!(document["paths"].as_object().unwrap().len(), 19);
+    assert_eq!(document["paths"].as_object().unwrap().len(), 20);
     for (path, methods) in document["paths"].as_object().unwrap() {
         for method in methods.as_object().unwrap().keys() {
-            let request = format!("{} {}", method.to_uppercase(), path.replace("{run}", "abc"));
+            let target = path.replace("{run}", "abc").replace("{tenant}", "web");
+            let request = format!("{} {target}", method.to_uppercase());
             daemon
                 .call("wrong", &request, "")
                 .assert_is(if path == "/healthz" { 200 } else { 401 }, "");

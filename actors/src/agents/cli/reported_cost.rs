@@ -92,7 +92,7 @@ impl<'a> ReportedCost<'a> {
         let due = Instant::now() + REPORT_DELAY;
         let (unrecorded, _) = self.unrecorded.get_or_insert((Cost::default(), due));
         *unrecorded += cost;
-        self.reported_usd = self.reported_usd + cost.usd;
+        self.reported_usd += cost.usd;
         self.estimate = None;
         self.unpriced_model = None;
         self.reported_at = ActiveInstant::now();

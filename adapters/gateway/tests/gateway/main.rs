@@ -86,7 +86,7 @@ impl Recorder for CallLog {
     fn ended(&self, call: CallEnded) -> BoxFuture<'_, ()> {
         Box::pin(async move {
             if let Some(run) = &self.run {
-                run.change_budget(|budget| budget.spent = budget.spent + call.cost.usd);
+                run.change_budget(|budget| budget.spent += call.cost.usd);
             }
             self.ended.lock().unwrap().push(call);
         })

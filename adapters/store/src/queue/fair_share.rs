@@ -127,7 +127,7 @@ mod tests {
             };
             let load = loads.entry(next.tenant.clone()).or_default();
             load.running += 1;
-            load.committed = load.committed + next.remaining_budget;
+            load.committed += next.remaining_budget;
             load.last_started_at_ms = now.into();
         }
         loads

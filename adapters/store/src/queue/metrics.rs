@@ -68,7 +68,7 @@ pub(super) async fn tenant_loads(transaction: &mut Connection) -> Result<TenantL
         let tenant = serde_json::from_value(tenant.into())?;
         let load = loads.entry(tenant).or_default();
         load.running += running as u32;
-        load.committed = load.committed + Usd::from_micros(micros.cast_unsigned());
+        load.committed += Usd::from_micros(micros.cast_unsigned());
         load.last_started_at_ms = load.last_started_at_ms.max(started_at_ms.cast_unsigned());
     }
     Ok(loads)

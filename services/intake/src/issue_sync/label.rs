@@ -23,7 +23,8 @@ impl IssueSync<'_> {
             if self.version.is_some() && self.record.end.is_none() {
                 self.end(End::LabelRemoved).await?;
             }
-            // The earlier run must have stopped first, or each of the two might open a pull request.
+            // The earlier run must have stopped first, or each of the two might open a pull
+            // request.
             self.cancel_task().await?;
             if self.record.task.is_some() {
                 return Ok(false);

@@ -1,6 +1,7 @@
 //! Gives a maintainer's reply on the issue to the agent that has asked a question.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 
 use ropewalk_runs::{ApproveRequest, LocalRunService, RunService, StoredRun};
 use ropewalk_topology::{Digest, PackageId, text};
@@ -14,7 +15,8 @@ use crate::rules::comments::may_be_answer;
 const MAX_ANSWER_BYTES: usize = 99_000;
 
 impl IssueSync<'_> {
-    /// Looks for an answer to the package's question, and returns whether the run has been given one.
+    /// Looks for an answer to the package's question, and returns whether the run has been given
+    /// one.
     pub(super) async fn pass_on_answer(
         &mut self,
         stored: StoredRun,
@@ -34,8 +36,8 @@ impl IssueSync<'_> {
                 continue;
             }
             let author = &comment.author;
-            if !can_write.contains_key(&author.id) {
-                can_write.insert(author.id, repository.has_write_access(author).await?);
+            if let Entry::Vacant(entry) = can_write.entry(author.id) {
+                entry.insert(repository.has_write_access(author).await?);
             }
             if can_write[&author.id] {
                 replies.push(comment.body.trim());
@@ -54,7 +56,8 @@ impl IssueSync<'_> {
             return Ok(false);
         }
 
-        // The run takes only one answer for a digest, so sending it again after a crash is harmless.
+        // The run takes only one answer for a digest, so sending it again after a crash is
+        // harmless.
         let request = ApproveRequest {
             package: Some(package.to_string()),
             answer: Some(text::excerpt(&replies.join("\n\n"), MAX_ANSWER_BYTES)),

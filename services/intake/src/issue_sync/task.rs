@@ -78,7 +78,8 @@ impl IssueSync<'_> {
             RunState::Asking {
                 package, digest, ..
             } => {
-                if self.pass_on_answer(stored, package, *digest).await? {
+                let is_answered = self.pass_on_answer(stored, package, *digest).await?;
+                if is_answered {
                     state = RunState::Queued;
                 }
             }

@@ -1,5 +1,5 @@
-//! Decides what should happen to an issue or a pull request, and writes the texts for agents and for
-//! people. Nothing here does any I/O.
+//! Decides what should happen to an issue or a pull request, and writes the texts for agents and
+//! for people. Nothing here does any I/O.
 
 pub mod comments;
 pub mod follow_up;
