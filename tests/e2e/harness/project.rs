@@ -17,7 +17,7 @@ pub struct Project {
     /// The process in whose user and mount namespaces commands run, if any.
     namespaces_of: Option<u32>,
     /// The server that holds the store if `$ROPEWALK_TEST_STORE` is `postgres`.
-    _postgres: Option<Postgres>,
+    postgres: Option<Postgres>,
 }
 
 impl Project {
@@ -37,7 +37,7 @@ impl Project {
         let project = Self {
             directory,
             variables: database_url.collect(),
-            _postgres: postgres,
+            postgres,
             namespaces_of: None,
         };
         for name in ["repository", "home", "tmp"] {
@@ -177,9 +177,14 @@ impl Project {
     /// Runs SQL statements directly on the store, and returns the rows.
     #[track_caller]
     pub fn sql(&self, statements: &str) -> String {
-        let mut sqlite = self.command("sqlite3");
-        sqlite.args(["-cmd", ".timeout 60000", "../state/ropewalk.db", statements]);
-        BackgroundProcess::start(&mut sqlite)
+        let (program, options) = match &self.postgres {
+            Some(server) => ("psql", ["--no-align", "--tuples-only", &server.url, "-c"]),
+            None => (
+                "sqlite3",
+                ["-batch", "-cmd", ".timeout 60000", "../state/ropewalk.db"],
+            ),
+        };
+        BackgroundProcess::start(self.command(program).args(options).arg(statements))
             .wait()
             .exits(0)
             .stdout
