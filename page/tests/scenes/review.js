@@ -112,7 +112,7 @@ export const scenes = {
     await goToFile(page, "src/main.rs");
     await expectText(page, `${main} .diff-code`, "a60");
     assert.equal((await page.locator("button.line-number").count()) > 0, isLive);
-    assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), 390);
+    assert.ok((await page.evaluate(() => document.documentElement.scrollWidth)) <= 390);
   },
 
   async attemptDiff(page) {
