@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 use std::mem;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -314,16 +314,20 @@ impl Journal {
     /// The path by which the store finds the run. Only a run's first commit uses it, and a run
     /// always has a repository then.
     fn filed_under(&self) -> PathBuf {
-        let mut path = match &self.repository {
+        match &self.repository {
+            Some(repository) if self.read(|run| run.trial().is_some()) => {
+                trials_path(repository.common_dir())
+            }
             Some(repository) => repository.common_dir().to_owned(),
             None => PathBuf::new(),
-        };
-        // Trials are filed separately, so that they neither flood `list` nor become the latest run.
-        if self.read(|run| run.trial().is_some()) {
-            path.push("trials");
         }
-        path
     }
+}
+
+/// Returns the path that the trials of the repository with this git directory are filed under. They
+/// are kept apart from its other runs, so that they neither flood `list` nor become the latest run.
+pub fn trials_path(git_dir: &Path) -> PathBuf {
+    git_dir.join("trials")
 }
 
 /// The event's `kind` as it is stored. The debug log leaves out the rest, which can be very long.

@@ -83,7 +83,7 @@ impl Fixture {
                 .any(|(state, _tenant)| state == "queued" || state == "running")
         };
         let (seconds, daemon) = measure::timed(|| {
-            let daemon = Daemon::start(&self.project);
+            let daemon = Daemon::start(&self.project, "state", &[]);
             while is_busy() {
                 thread::sleep(Duration::from_millis(50));
             }
@@ -211,16 +211,19 @@ impl Fixture {
 }
 
 /// A running `ropewalk serve`, which is killed when this value is dropped.
-struct Daemon {
+pub struct Daemon {
     process: Child,
     url: String,
 }
 
 impl Daemon {
-    fn start(project: &Project) -> Self {
+    /// Starts a daemon whose state directory has the name `state`.
+    pub fn start(project: &Project, state: &str, options: &[&str]) -> Self {
         let process = project
             .command(ROPEWALK)
             .args(["serve", "--listen", "127.0.0.1:0"])
+            .args(options)
+            .env("ROPEWALK_HOME", project.path(state))
             .env("ROPEWALK_TOKEN", TOKEN)
             .stderr(Stdio::piped())
             .spawn()

@@ -14,6 +14,7 @@
 
 mod commands;
 mod daemon;
+mod experiments;
 mod gateway;
 mod images;
 mod measure;
@@ -30,7 +31,7 @@ use clap::Parser;
 use crate::plans::Shape;
 use crate::runs::CacheState;
 
-const CASES: [(&str, fn()); 20] = [
+const CASES: [(&str, fn()); 21] = [
     ("cold-200", || runs::versus_script(200, CacheState::Cold)),
     ("cold-4000", || runs::versus_script(4_000, CacheState::Cold)),
     ("script-warm-40000", || {
@@ -54,6 +55,7 @@ const CASES: [(&str, fn()); 20] = [
     ("image", images::warm_start),
     ("gateway", gateway::call_latency),
     ("talkative-agents", watching::talkative_agents),
+    ("experiment-jobs", experiments::jobs),
     ("daemon", daemon::measure_all),
 ];
 

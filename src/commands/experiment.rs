@@ -8,11 +8,13 @@ use std::sync::Arc;
 use clap::{Args, value_parser};
 use ropewalk_actors::{Error, PlanLoader};
 use ropewalk_experiment::{
-    Experiment, ExperimentDraft, MAX_JOBS, MiningOutcome, TaskMiner, TrialEvent, TrialRunner,
+    Experiment, ExperimentDraft, MAX_JOBS, MiningOutcome, SubmitTarget, TaskMiner, TrialEvent,
+    TrialRunner,
 };
 use ropewalk_runs::environment::{current_repository, open_store};
+use ropewalk_runs::{LocalRunService, RunService, remotes};
 use ropewalk_server::viewer::{self, ExperimentRecorder};
-use ropewalk_topology::{Usd, text};
+use ropewalk_topology::{Tenant, Usd, text};
 use serde_json::{Value, json};
 
 use crate::args::{IsolationArgs, parse_usd, repeat_mode};
@@ -43,10 +45,16 @@ struct TrialArgs {
     /// Start afresh, even if this experiment has been run
     #[arg(long)]
     again: bool,
-    /// Run this many trials at once. Default: 1
+    /// Run this many trials at once. Default: 1, or with --submit as many as the daemons take
     #[arg(long, short, value_name = "N")]
     #[arg(value_parser = value_parser!(u16).range(1..=i64::from(MAX_JOBS)))]
     jobs: Option<u16>,
+    /// Have the daemons run the trials, and wait for them
+    #[arg(long)]
+    submit: bool,
+    /// The git remote, by URL or by name, that daemons without this checkout fetch the bases from
+    #[arg(long, value_name = "URL", requires = "submit")]
+    remote: Option<String>,
     /// The budget of all trials together, with what they have spent so far
     #[arg(long, value_parser = parse_usd)]
     usd: Option<Usd>,
@@ -113,6 +121,13 @@ async fn run_trials(
     draft.budget = args.usd;
     draft.equal_budget = args.equal_budget;
     draft.jobs = args.jobs;
+    draft.submit_to = match &args.remote {
+        Some(remote) => {
+            let url = remotes::resolve_name(remote, Some(loader.repository))?;
+            Some(SubmitTarget::Remote(url))
+        }
+        None => args.submit.then_some(SubmitTarget::Checkout),
+    };
     let mut experiment = draft.validate(loader, repeat_mode(args.again)).await?;
     if args.dry_run {
         format.print(
@@ -126,6 +141,13 @@ async fn run_trials(
     let title = file.file_name().unwrap_or_default().to_string_lossy();
     let mut is_interrupted = false;
     if experiment.finished_count() < experiment.design().run_count() {
+        let service = LocalRunService::new(loader.store.clone(), Tenant::operator());
+        if args.submit
+            && let Ok(status) = service.queue_status(0).await
+        {
+            let notes = output::queue::reasons_for_waiting(&status);
+            notes.into_iter().for_each(output::status);
+        }
         let supervisor = probe.into_supervisor(loader.store).await?;
         let interrupt = interrupt_on_signal()?;
         let progress = render::Progress::start(&experiment);

@@ -75,6 +75,8 @@ fn a_run_keeps_the_verdict_that_it_was_given() {
 /// for its user, and this is how such a run gets into an old store. It must undo everything that the
 /// upgrade adds.
 const BACK_TO_FORMAT_1: &str = r#"
+    DROP INDEX queue_by_starts_with;
+    ALTER TABLE queue DROP COLUMN starts_with;
     DROP TABLE daemons;
     DROP TABLE named_leases;
     DROP INDEX runs_needing_user;

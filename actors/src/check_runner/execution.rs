@@ -83,6 +83,9 @@ impl CheckRunner<'_> {
         if allows_debuggers {
             worktree.allow_debuggers();
         }
+        if check.hidden {
+            worktree.replace_granted_paths(context.hidden_files.copies());
+        }
         let blocked_since = Instant::now();
         let lock = self.lock_shared_resources(check, &input_hash).await?;
         let time_blocked = blocked_since.elapsed();

@@ -27,6 +27,7 @@ pub(crate) use self::lessons::LessonProvider;
 pub(crate) use self::slots::Slots;
 pub(crate) use self::worktrees::WorktreeOutcome;
 use crate::error::{Abort, Error};
+use crate::hidden_files::HiddenFiles;
 use crate::journal::Journal;
 use crate::live_state::LiveState;
 
@@ -42,6 +43,7 @@ pub(crate) struct Context {
     pub live_state: Arc<LiveState>,
     pub repository: Repository,
     pub worktrees: Worktrees,
+    pub hidden_files: HiddenFiles,
     pub gateway: Gateway,
     pub usage_limits: UsageLimits,
     /// Stops every agent and every check. It is a token and not a message, because it has to reach
@@ -81,6 +83,7 @@ impl Context {
         journal: Arc<Journal>,
         repository: Repository,
         worktrees: Worktrees,
+        hidden_files: HiddenFiles,
         lessons: LessonProvider,
         slots: Slots,
         stop: CancellationToken,
@@ -94,6 +97,7 @@ impl Context {
             journal,
             repository,
             worktrees,
+            hidden_files,
             usage_limits: UsageLimits::default(),
             stop_preflight: stop.child_token(),
             stop,

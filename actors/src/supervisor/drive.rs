@@ -14,6 +14,7 @@ use super::{Assignment, Message, StartMode, Supervisor};
 use crate::agents::check_agents;
 use crate::context::{Context, LessonProvider, Slots};
 use crate::error::Error;
+use crate::hidden_files::HiddenFiles;
 use crate::journal::{Journal, LoadedLog};
 use crate::lead::{LeadArgs, end_cancelled_run, record_all_requests};
 use crate::observers::RunUpdate;
@@ -117,6 +118,11 @@ impl Supervisor {
             check_agents(&journal.read(|run| run.plan().clone()))?;
         }
         let isolation = self.sandbox.isolation();
+        let hidden_files = if journal.is_leased() && !is_cancelled {
+            HiddenFiles::unpack(&self.store, &journal.read(Run::clone), isolation).await?
+        } else {
+            HiddenFiles::default()
+        };
         let opened = self.open_resources(&journal, &repository, &image_cache, is_new);
         let (lessons, worktrees) = match opened.await {
             Ok(resources) => resources,
@@ -144,6 +150,7 @@ impl Supervisor {
             journal,
             repository,
             worktrees,
+            hidden_files,
             lessons,
             slots,
             interrupt.child_token(),

@@ -182,9 +182,10 @@ impl SandboxDir {
 /// A directory that a command gets in addition to its worktree and its home.
 #[derive(Debug, Clone)]
 pub struct Mount {
-    /// What is mounted.
+    /// What is mounted. A [`SandboxDir::ReadOnly`] may also name a single file.
     pub dir: SandboxDir,
-    /// The mount point in the namespace tier, which is created if it is missing.
+    /// The mount point in the namespace tier, which is created if it is missing. In the Landlock
+    /// tier, this path is redirected to `dir`.
     pub at: PathBuf,
 }
 

@@ -115,6 +115,7 @@ pub fn mount_table(
 fn mount_source(dir: &SandboxDir) -> MountSource {
     match dir {
         SandboxDir::Writable(path) => MountSource::Writable(OsText::new(path)),
+        SandboxDir::ReadOnly(path) if path.is_file() => MountSource::File(OsText::new(path)),
         SandboxDir::ReadOnly(path) => MountSource::ReadOnly(OsText::new(path)),
         SandboxDir::Overlay { lower, upper, work } => MountSource::Overlay {
             lower: lower.iter().map(OsText::new).collect(),

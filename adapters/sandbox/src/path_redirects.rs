@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use crate::command::{SandboxCommand, SandboxDir};
+use crate::command::{Mount, SandboxCommand, SandboxDir};
 use crate::etc_files::ReplacedFile;
 use crate::helper_protocol::OsText;
 use crate::temporary_dir::SYSTEM_TEMPORARY;
@@ -55,6 +55,16 @@ impl RedirectSources<'_> {
             redirects.extend(shown_in(self.command.home.host_path(), user_home, granted));
         }
         redirects.extend(self.granted.iter().filter_map(|path| self.sibling(path)));
+        for Mount { dir, at } in &self.command.mounts {
+            if at == dir.host_path() {
+                continue;
+            }
+            redirects.insert(at.clone(), dir.host_path().to_owned());
+            // A path in `/tmp` has been redirected once already when the command gets to its end.
+            if let Ok(rest) = at.strip_prefix(SYSTEM_TEMPORARY) {
+                redirects.insert(self.temporary_files.join(rest), dir.host_path().to_owned());
+            }
+        }
         redirects
             .iter()
             .map(|(from, to)| (OsText::new(from), OsText::new(to)))

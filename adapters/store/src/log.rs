@@ -14,6 +14,8 @@ use crate::search_text::search_text;
 use crate::sql::{Connection, values};
 use crate::summary::RunSummary;
 
+const INSERT_ARTIFACT: &str = "INSERT INTO artifacts VALUES ($1, $2, $3) ON CONFLICT DO NOTHING";
+
 /// A pack is stored in parts of this size. PostgreSQL accepts no value over 1 GB, and it counts the
 /// time in which a value arrives toward its limit for idle transactions.
 const PACK_PART_BYTES: usize = 1 << 20;
@@ -153,6 +155,15 @@ impl Store {
         Err(StoreError::AlteredArtifact(digest))
     }
 
+    /// Stores content that belongs to something other than a run, such as an experiment, and
+    /// returns the digest by which [`Self::artifact`] finds it.
+    pub async fn add_artifact(&self, owner: &str, content: &[u8]) -> Result<Digest, StoreError> {
+        let digest = Digest::of(content);
+        let values = values![digest.to_string(), owner, content];
+        self.database.execute(INSERT_ARTIFACT, values).await?;
+        Ok(digest)
+    }
+
     /// Stores a pack for a commit that was made outside the process that drives the run.
     pub async fn add_commit_pack(&self, run: &RunId, pack: &CommitPack) -> Result<(), StoreError> {
         let attempt = || async {
@@ -211,9 +222,8 @@ pub(crate) async fn write(
 ) -> Result<WrittenBatch, StoreError> {
     let run = summary.run.as_str();
     for (digest, content) in &batch.artifacts {
-        let insert = "INSERT INTO artifacts VALUES ($1, $2, $3) ON CONFLICT DO NOTHING";
         let values = values![digest.to_string(), run, content.as_slice()];
-        transaction.execute(insert, values).await?;
+        transaction.execute(INSERT_ARTIFACT, values).await?;
     }
     for pack in &batch.commit_packs {
         write_commit_pack(transaction, run, pack).await?;

@@ -24,6 +24,8 @@ pub use results::{
     ArmComparison, ArmResult, Difference, EqualBudgetEstimate, ExperimentResults, PlanResult,
     TrialMetrics, TrialState, TrialSummary,
 };
-pub use runner::{ExistingExperimentAction, Experiment, ExperimentDraft, TrialEvent, TrialRunner};
+pub use runner::{
+    ExistingExperimentAction, Experiment, ExperimentDraft, SubmitTarget, TrialEvent, TrialRunner,
+};
 pub use statistics::ConfidenceInterval;
 pub use task_mining::{MinedTask, MiningOutcome, TaskMiner};

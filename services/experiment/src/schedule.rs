@@ -68,6 +68,16 @@ impl Schedule {
         }
     }
 
+    /// Adds a trial that is running already, and reserves its budget.
+    pub fn add_running(&mut self, trial: FundedTrial) {
+        self.running.push(trial);
+    }
+
+    /// Returns the trials that are running.
+    pub fn running(&self) -> &[FundedTrial] {
+        &self.running
+    }
+
     /// Returns the trials that should start now, or `None` if a running trial has to end first or
     /// nothing more can start.
     pub fn start_next(&mut self) -> Option<Vec<FundedTrial>> {

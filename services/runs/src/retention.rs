@@ -127,7 +127,9 @@ pub async fn prune_submitted_runs(store: &Store) -> Result<usize, Error> {
         after_ms = last.summary.created_at_ms;
         after_run = last.summary.run.clone();
         for entry in &page {
-            if entry.job.is_none() || entry.queue_state.is_some() {
+            // An experiment's results are computed from its trials, which would otherwise run again.
+            let is_trial = entry.summary.trial.is_some();
+            if entry.job.is_none() || entry.queue_state.is_some() || is_trial {
                 continue;
             }
             let run = &entry.summary.run;

@@ -5,7 +5,7 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ropewalk_actors::{Error, RunUpdate, Supervisor};
+use ropewalk_actors::{Error, RunUpdate, Supervisor, trial_isolation};
 use ropewalk_intake::Intake;
 use ropewalk_runs::{orphaned_worktrees, policy, retention};
 use ropewalk_store::{
@@ -135,15 +135,18 @@ impl Daemon {
                 has_suspect: !active.suspects.is_empty(),
                 lease_duration: self.lease,
             };
-            let Some(leased) = self.store.dequeue(&policy, capacity).await? else {
+            let Some(mut first) = self.store.dequeue(&policy, capacity).await? else {
                 break;
             };
-            let is_suspect = leased.is_suspect;
-            let task = active
-                .tasks
-                .spawn(self.clone().drive(leased, active.interrupt.clone()));
-            if is_suspect {
-                active.suspects.insert(task.id());
+            let companions = std::mem::take(&mut first.companions);
+            for leased in [first].into_iter().chain(companions) {
+                let is_suspect = leased.is_suspect;
+                let task = active
+                    .tasks
+                    .spawn(self.clone().drive(leased, active.interrupt.clone()));
+                if is_suspect {
+                    active.suspects.insert(task.id());
+                }
             }
         }
         self.report_set_aside_runs().await
@@ -204,6 +207,8 @@ impl Daemon {
     async fn clean_up(&self) -> Result<usize, Error> {
         let sweep = orphaned_worktrees::start_sweep(&self.store).await?;
         sweep.await?;
+        let state_dir = self.store.state_dir().to_owned();
+        task::spawn_blocking(move || trial_isolation::clean(&state_dir)).await?;
         retention::prune_submitted_runs(&self.store).await
     }
 }

@@ -21,8 +21,13 @@ pub fn introduction(experiment: &Experiment) -> String {
         1 => "one".to_owned(),
         jobs => jobs.to_string(),
     };
+    let place = if experiment.is_submitted() {
+        " on the daemons"
+    } else {
+        ""
+    };
     let mut output = format!(
-        "experiment {:.8}: {} × {} × {} = {}, {jobs} at a time\n\
+        "experiment {:.8}: {} × {} × {} = {}, {jobs} at a time{place}\n\
          budget {}; the runs' own limits add up to {}\n",
         experiment.id(),
         text::count(design.arms.len(), "arm"),

@@ -3,6 +3,7 @@
 mod history;
 mod isolation;
 mod jobs;
+mod submit;
 
 use std::fs;
 use std::io::{BufRead, BufReader, Write};

@@ -3,6 +3,7 @@
 mod changes;
 mod notes;
 
+use std::collections::BTreeMap;
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
@@ -13,8 +14,8 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use ropewalk_sandbox::{
-    CommandInput, CommandResult, LoopbackService, OutputStream, Sandbox, SandboxCommand, Shell,
-    boot_id, file_tree,
+    CommandInput, CommandResult, LoopbackService, Mount, OutputStream, Sandbox, SandboxCommand,
+    SandboxDir, Shell, boot_id, file_tree,
 };
 use ropewalk_types::{CommitId, Exit, Grants, PathSet, RepoPath};
 use tokio_util::sync::CancellationToken;
@@ -75,6 +76,8 @@ struct WorktreeInner {
     sandbox: Mutex<Sandbox>,
     last_result: Mutex<Option<CommandResult>>,
     allows_debuggers: AtomicBool,
+    /// See [`Worktree::replace_granted_paths`].
+    replaced_grants: Mutex<BTreeMap<PathBuf, PathBuf>>,
 }
 
 impl Worktree {
@@ -166,6 +169,7 @@ impl Worktree {
             exit: Mutex::new(exit),
             last_result: Mutex::default(),
             allows_debuggers: AtomicBool::default(),
+            replaced_grants: Mutex::default(),
         }))
     }
 
@@ -207,6 +211,15 @@ impl Worktree {
         command.stdin = request.stdin;
         command.timeout = request.timeout;
         command.grants = request.grants.clone();
+        for (granted, copy) in &*self.0.replaced_grants.lock() {
+            if request.grants.reads.contains(granted) {
+                command.grants.reads.retain(|path| path != granted);
+                command.mounts.push(Mount {
+                    dir: SandboxDir::ReadOnly(copy.clone()),
+                    at: granted.clone(),
+                });
+            }
+        }
         command.protect = read_only;
         command.service = request.service;
         command.has_redirects = !self.0.allows_debuggers.load(Ordering::Relaxed);
@@ -235,6 +248,12 @@ impl Worktree {
     /// commands lose [`SandboxCommand::has_redirects`].
     pub fn allow_debuggers(&self) {
         self.0.allows_debuggers.store(true, Ordering::Relaxed);
+    }
+
+    /// A later command that is granted one of the keys of `copies` finds that key's value at the
+    /// granted path, whatever the host has there.
+    pub fn replace_granted_paths(&self, copies: BTreeMap<PathBuf, PathBuf>) {
+        *self.0.replaced_grants.lock() = copies;
     }
 
     pub(crate) fn copied_bytes(&self) -> u64 {

@@ -43,6 +43,28 @@ pub struct LeasedRun {
     pub is_suspect: bool,
     /// Whether the run's previous daemon died or stopped renewing its lease.
     pub is_takeover: bool,
+    /// The runs that were [queued together](Store::enqueue_together) with this one. The same daemon
+    /// has leased them, even if it has no free slots for them.
+    pub companions: Vec<LeasedRun>,
+}
+
+/// A lease that takes effect when its transaction is committed.
+struct Grant {
+    run: RunId,
+    lease: PendingLease,
+    failures: i64,
+    is_takeover: bool,
+}
+
+impl Grant {
+    fn activate(self) -> LeasedRun {
+        LeasedRun {
+            claim: RunClaim::leased(self.run.clone(), self.lease.activate(&self.run)),
+            is_suspect: self.failures >= SUSPECT_FAILURES,
+            is_takeover: self.is_takeover,
+            companions: Vec::new(),
+        }
+    }
 }
 
 /// The queued runs of one tenant that need the same checkout.
@@ -101,7 +123,12 @@ impl Store {
                 return Ok(None);
             }
             let lease = PendingLease::new(self, duration)?;
-            grant_and_commit(transaction, run, lease).await
+            let granted = grant(&mut transaction, run, lease).await?;
+            if granted.is_some() {
+                detach_companions(&mut transaction, run).await?;
+            }
+            transaction.commit().await?;
+            Ok(granted.map(Grant::activate))
         };
         self.database.with_retry(attempt).await
     }
@@ -140,8 +167,25 @@ impl Store {
             return Ok(LeaseOutcome::NothingToStart);
         };
         let lease = PendingLease::new(self, capacity.lease_duration)?;
-        let leased = grant_and_commit(transaction, &next.run, lease).await?;
-        Ok(leased.map_or(LeaseOutcome::Skipped, LeaseOutcome::Leased))
+        let waiting_companions = detach_companions(&mut transaction, &next.run).await?;
+        let Some(granted) = grant(&mut transaction, &next.run, lease).await? else {
+            transaction.commit().await?;
+            return Ok(LeaseOutcome::Skipped);
+        };
+        let mut companions = Vec::new();
+        for (run, budget) in waiting_companions {
+            // A companion that does not fit under a daily cap waits for a turn of its own.
+            let loads = metrics::tenant_loads(&mut transaction).await?;
+            if !is_paused && fair_share::fits_daily_caps(policy, &next.tenant, budget, &loads) {
+                let lease = PendingLease::new(self, capacity.lease_duration)?;
+                companions.extend(grant(&mut transaction, &run, lease).await?);
+            }
+        }
+        transaction.commit().await?;
+        Ok(LeaseOutcome::Leased(LeasedRun {
+            companions: companions.into_iter().map(Grant::activate).collect(),
+            ..granted.activate()
+        }))
     }
 
     fn has_checkout(&self, checkout: &str) -> bool {
@@ -188,10 +232,12 @@ async fn first_waiting(
     is_paused: bool,
     capacity: DaemonCapacity,
 ) -> Result<Option<WaitingRun>, StoreError> {
-    // An expired lease counts as one more failure.
+    // An expired lease counts as one more failure. A run that is to start with another has no turn
+    // of its own, unless it has been cancelled.
     let select = "
         SELECT run, urgent, priority, queued_at_ms, left_micros FROM queue
         WHERE tenant = $1 AND checkout = $2 AND urgent >= $3 AND free_at_ms <= {now} - $5
+            AND (starts_with = '' OR urgent > 0)
             AND strikes + CASE WHEN lease = '' THEN 0 ELSE 1 END < $4
         ORDER BY urgent DESC, priority DESC, queued_at_ms LIMIT 1 {skip locked}";
     let min_urgency = if is_paused || !has_checkout {
@@ -232,18 +278,36 @@ async fn first_waiting(
     }))
 }
 
+/// Lets the runs that were waiting to start with `run` be leased. Returns each of them with its
+/// remaining budget.
+async fn detach_companions(
+    transaction: &mut Connection,
+    run: &RunId,
+) -> Result<Vec<(RunId, Usd)>, StoreError> {
+    // The second condition lets the database use the partial index.
+    let update = "UPDATE queue SET starts_with = '' WHERE starts_with = $1 AND starts_with <> ''
+                  RETURNING run, left_micros";
+    let rows: Vec<(String, i64)> = transaction.rows(update, values![run.as_str()]).await?;
+    let parse = |(run, micros): (String, i64)| {
+        (
+            run.as_str().into(),
+            Usd::from_micros(micros.cast_unsigned()),
+        )
+    };
+    Ok(rows.into_iter().map(parse).collect())
+}
+
 /// Gives the run the lease. Returns `None` if the run is not free, or if it is set aside because
 /// the expiry of its previous lease was one failure too many.
-async fn grant_and_commit(
-    mut transaction: Connection,
+async fn grant(
+    transaction: &mut Connection,
     run: &RunId,
     lease: PendingLease,
-) -> Result<Option<LeasedRun>, StoreError> {
+) -> Result<Option<Grant>, StoreError> {
     let select = "SELECT tenant, lease, strikes FROM queue
                   WHERE run = $1 AND free_at_ms <= {now} {skip locked}";
     let row: Option<(String, String, i64)> = transaction.row(select, values![run.as_str()]).await?;
     let Some((tenant, previous_lease, failures)) = row else {
-        transaction.commit().await?;
         return Ok(None);
     };
     let is_takeover = !previous_lease.is_empty();
@@ -256,8 +320,7 @@ async fn grant_and_commit(
         let update = "UPDATE queue SET lease = '', free_at_ms = $2, reason = $3 WHERE run = $1";
         let values = values![run.as_str(), NEVER, reason];
         transaction.execute(update, values).await?;
-        set_aside::remember(&mut transaction, run.as_str()).await?;
-        transaction.commit().await?;
+        set_aside::remember(transaction, run.as_str()).await?;
         return Ok(None);
     }
 
@@ -272,11 +335,11 @@ async fn grant_and_commit(
         urgency::STARTED,
     ];
     transaction.execute(update, values).await?;
-    metrics::record_start(&mut transaction, &tenant, is_takeover).await?;
-    transaction.commit().await?;
-    Ok(Some(LeasedRun {
-        claim: RunClaim::leased(run.clone(), lease.activate(run)),
-        is_suspect: failures >= SUSPECT_FAILURES,
+    metrics::record_start(transaction, &tenant, is_takeover).await?;
+    Ok(Some(Grant {
+        run: run.clone(),
+        lease,
+        failures,
         is_takeover,
     }))
 }

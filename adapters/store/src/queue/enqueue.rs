@@ -64,30 +64,31 @@ impl Store {
         submission: Submission<'_>,
         policy: &QueuePolicy,
     ) -> Result<EnqueueOutcome, StoreError> {
-        let Submission { run, job, .. } = submission;
-        // A submission without a key gets one, which makes a retry harmless. It cannot collide with
-        // a user's key, because those contain no line breaks.
-        let key = match submission.key {
-            Some(key) => key.to_owned(),
-            None => format!("\n{}", run.id()),
-        };
+        self.enqueue_together(&[submission], policy).await
+    }
+
+    /// Like [`Self::enqueue`], for runs that one daemon is to start at the same moment. Either all
+    /// of them are stored, or none is.
+    pub async fn enqueue_together(
+        &self,
+        submissions: &[Submission<'_>],
+        policy: &QueuePolicy,
+    ) -> Result<EnqueueOutcome, StoreError> {
         let attempt = || async {
             let mut transaction = self.database.begin().await?;
             transaction.lock(TransactionLock::Enqueue).await?;
-            let earlier =
-                find_submission(&mut transaction, &job.tenant, &key, submission.content).await?;
-            if let Some(earlier) = earlier {
-                transaction.roll_back().await?;
-                // An earlier try of this very call may have committed without learning so.
-                let is_own = earlier == EnqueueOutcome::Duplicate(run.id().clone());
-                return Ok(if is_own { EnqueueOutcome::New } else { earlier });
+            for submission in submissions {
+                if let Some(outcome) = try_insert(&mut transaction, *submission, policy).await? {
+                    transaction.roll_back().await?;
+                    return Ok(outcome);
+                }
             }
-            if let Some(limit) = reached_limit(&mut transaction, &job.tenant, policy).await? {
-                transaction.roll_back().await?;
-                return Ok(EnqueueOutcome::Full { limit });
+            for companion in submissions.iter().skip(1) {
+                let update = "UPDATE queue SET starts_with = $2 WHERE run = $1";
+                let first = submissions[0].run.id();
+                let values = values![companion.run.id().as_str(), first.as_str()];
+                transaction.execute(update, values).await?;
             }
-            insert_submission(&mut transaction, submission, &key).await?;
-            upsert_queue_row(&mut transaction, run, job, run.limits().usd).await?;
             transaction.commit().await?;
             Ok(EnqueueOutcome::New)
         };
@@ -164,6 +165,33 @@ impl Store {
             .await;
         Ok(outcome)
     }
+}
+
+/// Stores and queues a run. If there is a reason not to, this returns the outcome to report.
+async fn try_insert(
+    transaction: &mut Connection,
+    submission: Submission<'_>,
+    policy: &QueuePolicy,
+) -> Result<Option<EnqueueOutcome>, StoreError> {
+    let Submission { run, job, .. } = submission;
+    // A submission without a key gets one, which makes a retry harmless. It cannot collide with a
+    // user's key, because those contain no line breaks.
+    let key = match submission.key {
+        Some(key) => key.to_owned(),
+        None => format!("\n{}", run.id()),
+    };
+    let earlier = find_submission(transaction, &job.tenant, &key, submission.content).await?;
+    if let Some(earlier) = earlier {
+        // An earlier try of this very call may have committed without learning so.
+        let is_own = earlier == EnqueueOutcome::Duplicate(run.id().clone());
+        return Ok(Some(if is_own { EnqueueOutcome::New } else { earlier }));
+    }
+    if let Some(limit) = reached_limit(transaction, &job.tenant, policy).await? {
+        return Ok(Some(EnqueueOutcome::Full { limit }));
+    }
+    insert_submission(transaction, submission, &key).await?;
+    upsert_queue_row(transaction, run, job, run.limits().usd).await?;
+    Ok(None)
 }
 
 /// Writes the run's first record, its job and its idempotency key.

@@ -12,13 +12,16 @@ use crate::sql::{Connection, values};
 use crate::summary::{RunSummary, WaitsFor};
 
 /// `verdict` is empty until the run has finished. `needs_user` is 1 while the run's summary has
-/// `waits_for`, unless the user has dismissed the run.
+/// `waits_for`, unless the user has dismissed the run. `starts_with` names the run that a queued run
+/// is to be leased together with, until that run has been leased.
 const NEW_COLUMNS: &str = "
     ALTER TABLE runs ADD COLUMN verdict TEXT NOT NULL DEFAULT '';
     ALTER TABLE runs ADD COLUMN is_trial BIGINT NOT NULL DEFAULT 0;
     ALTER TABLE runs ADD COLUMN needs_user BIGINT NOT NULL DEFAULT 0;
     ALTER TABLE runs ADD COLUMN search_text TEXT NOT NULL DEFAULT '';
     CREATE INDEX runs_needing_user ON runs (admitted_at_ms, id) WHERE needs_user = 1;
+    ALTER TABLE queue ADD COLUMN starts_with TEXT NOT NULL DEFAULT '';
+    CREATE INDEX queue_by_starts_with ON queue (starts_with) WHERE starts_with <> '';
     CREATE TABLE daemons (
         id TEXT PRIMARY KEY,
         slots BIGINT NOT NULL,

@@ -108,6 +108,25 @@ impl Fixture {
         (run, outcome)
     }
 
+    /// Submits this many runs that are to start together, and returns their ids.
+    pub async fn try_submit_together(&self, count: usize) -> (Vec<String>, EnqueueOutcome) {
+        let job = job("a", 0);
+        let records = Vec::from_iter((0..count).map(|_| first_record()));
+        let runs = Vec::from_iter(records.iter().map(|it| Run::from_first_event(it).unwrap()));
+        let submission = |(first_record, run)| Submission {
+            first_record,
+            run,
+            job: &job,
+            repository: Path::new(REPOSITORY),
+            key: None,
+            content: Digest::of(""),
+        };
+        let submissions = Vec::from_iter(records.iter().zip(&runs).map(submission));
+        let enqueue = self.store.enqueue_together(&submissions, &self.policy);
+        let ids = runs.iter().map(|run| run.id().to_string()).collect();
+        (ids, enqueue.await.unwrap())
+    }
+
     /// Queues a new run with a budget of $20.
     pub async fn submit(&self, tenant: &str, priority: i16) -> Run {
         let (run, outcome) = self.try_submit(&job(tenant, priority), None, "").await;

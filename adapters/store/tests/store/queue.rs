@@ -1,6 +1,6 @@
 //! The queue: idempotency keys, limits, order and daily caps.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use futures::future::join_all;
 use ropewalk_store::{DaemonCapacity, EnqueueOutcome, ReleaseReason, RequeueOutcome};
@@ -14,6 +14,9 @@ test_on_both_databases!(
     priority_orders_runs_only_within_their_tenant,
     daemons_that_dequeue_at_once_never_get_the_same_run,
     the_daily_cap_counts_running_budgets_and_finished_spending,
+    runs_that_are_queued_together_go_to_one_daemon,
+    a_companion_that_does_not_fit_the_daily_cap_starts_later,
+    runs_that_are_queued_together_are_all_refused_by_a_full_queue,
     a_raised_budget_has_to_fit_the_daily_cap_too,
     simultaneous_changes_of_different_limits_both_take_effect,
     a_request_that_arrives_as_the_daemon_finishes_keeps_the_run_queued,
@@ -165,4 +168,39 @@ async fn a_request_that_arrives_as_the_daemon_finishes_keeps_the_run_queued(fixt
     assert!(fixture.dequeue().await.is_none());
     fixture.release(claim, &ReleaseReason::Done).await;
     fixture.lease(&run).await;
+}
+
+async fn runs_that_are_queued_together_go_to_one_daemon(fixture: Fixture) {
+    let mut groups = HashSet::new();
+    for _ in 0..4 {
+        let (runs, _) = fixture.try_submit_together(3).await;
+        groups.insert(BTreeSet::from_iter(runs));
+    }
+    while !groups.is_empty() {
+        let daemons = join_all((0..8).map(|_| fixture.dequeue())).await;
+        assert!(daemons.iter().any(Option::is_some));
+        for leased in daemons.into_iter().flatten() {
+            let runs = leased.companions.iter().chain([&leased]);
+            let ids = runs.map(|run| run.claim.run().to_string()).collect();
+            assert!(groups.remove(&ids), "{ids:?} is not a whole group");
+        }
+    }
+}
+
+async fn a_companion_that_does_not_fit_the_daily_cap_starts_later(fixture: Fixture) {
+    let fixture = fixture.with_policy("daily_usd = 30");
+    let (runs, _) = fixture.try_submit_together(2).await;
+    let first = fixture.dequeue().await.unwrap();
+    assert!(first.companions.is_empty());
+    assert!(fixture.dequeue().await.is_none());
+    fixture.release(first.claim, &ReleaseReason::Done).await;
+    let second = fixture.dequeue().await.unwrap();
+    assert_eq!(second.claim.run().as_str(), runs[1]);
+}
+
+async fn runs_that_are_queued_together_are_all_refused_by_a_full_queue(fixture: Fixture) {
+    let fixture = fixture.with_policy("max_queued = 2");
+    let (_, outcome) = fixture.try_submit_together(3).await;
+    assert_eq!(outcome, EnqueueOutcome::Full { limit: 2 });
+    assert!(fixture.dequeue().await.is_none());
 }

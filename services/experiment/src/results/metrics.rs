@@ -51,7 +51,7 @@ pub struct TrialMetrics {
     /// The durations of all attempts and checks, added up.
     pub work_ms: u64,
     /// Whether other work may have made the trial's times longer, because another trial ran at the
-    /// same time.
+    /// same time, or because it ran on a daemon, which takes other runs too.
     pub contended: bool,
     /// The number of attempts that were started, over all packages.
     pub attempts: u64,

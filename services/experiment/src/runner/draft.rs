@@ -14,12 +14,15 @@ use toml::Spanned;
 
 use super::plan_matrix::PlanMatrix;
 use super::trials::Trials;
-use super::{Experiment, load_trial};
+use super::{Experiment, SubmitTarget, load_trial};
 use crate::design::{ExperimentDesign, MAX_JOBS};
 use crate::file::{Arm, BadPatch, ExperimentFile, MAX_PATCH_BYTES};
 
 /// The name of the single arm that runs a suite.
 const PLAIN_ARM: &str = "plain";
+/// How many trials are submitted at once if no daemon is running yet. That fills one daemon with
+/// the default settings.
+const JOBS_WITHOUT_DAEMONS: usize = 8;
 
 /// An experiment that has been read from its files but not validated yet.
 #[derive(Debug, Clone)]
@@ -36,8 +39,11 @@ pub struct ExperimentDraft {
     /// A budget that replaces the own budget of every trial. It does not lower the budget of all
     /// trials together.
     pub equal_budget: Option<Usd>,
-    /// How many trials run at once, up to [`MAX_JOBS`]. The default is one.
+    /// How many trials run at once, up to [`MAX_JOBS`]. The default is one, or for a submitted
+    /// experiment as many as the daemons have slots.
     pub jobs: Option<u16>,
+    /// If this is set, the daemons run the trials that have not started yet.
+    pub submit_to: Option<SubmitTarget>,
 }
 
 /// A plan that every arm runs.
@@ -78,6 +84,7 @@ impl ExperimentDraft {
             budget: None,
             equal_budget: None,
             jobs: None,
+            submit_to: None,
             file,
         };
         draft.plans = draft.read_plans(loader).await?;
@@ -167,7 +174,7 @@ impl ExperimentDraft {
             plans: self.plans.iter().map(|plan| plan.name.clone()).collect(),
             trials: self.trials,
         };
-        let jobs = self.job_count()?;
+        let jobs = self.job_count(store).await?;
         let arm_plans = self.arm_plans(loader).await?;
         let fingerprint = self.fingerprint(&arm_plans, repository.root());
         let lock_name = format!("{fingerprint:.32}");
@@ -217,6 +224,7 @@ impl ExperimentDraft {
             bases: bases.resolved,
             plans,
             answers: self.file.answers,
+            submit_to: self.submit_to,
             repository: repository.clone(),
             store: store.clone(),
         };
@@ -237,9 +245,17 @@ impl ExperimentDraft {
         })
     }
 
-    fn job_count(&self) -> Result<usize, Error> {
-        let jobs = usize::from(self.jobs.unwrap_or(1).clamp(1, MAX_JOBS));
+    async fn job_count(&self, store: &Store) -> Result<usize, Error> {
         let arms = self.arms.len();
+        let jobs = match self.jobs {
+            Some(jobs) => jobs.into(),
+            None if self.submit_to.is_none() => 1,
+            None => match store.active_daemons().await?.slots {
+                0 => JOBS_WITHOUT_DAEMONS.max(arms),
+                slots => arms.max(slots as usize),
+            },
+        };
+        let jobs = jobs.clamp(1, MAX_JOBS.into());
         if jobs > 1 && jobs < arms {
             return Err(Error::refused(
                 format!("{jobs} jobs are too few for {arms} arms, whose trials start together"),
@@ -388,8 +404,8 @@ async fn recorded_bases(
     design: &ExperimentDesign,
 ) -> Result<Option<ResolvedBases>, Error> {
     for slot in design.slots().iter().take(MAX_JOBS.into()) {
-        if let Some((run, _)) = load_trial(store, &id.run(slot)).await?
-            && let Some(trial) = run.trial().filter(|trial| !trial.bases.is_empty())
+        if let Some(stored) = load_trial(store, &id.run(slot)).await?
+            && let Some(trial) = stored.run.trial().filter(|trial| !trial.bases.is_empty())
         {
             return Ok(Some(trial.bases.clone()));
         }

@@ -4,13 +4,13 @@ use std::collections::HashMap;
 use std::fs;
 use std::sync::Arc;
 
-use futures::StreamExt;
 use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
 use ropewalk_actors::{Error, check_agents, trial_isolation};
 use ropewalk_store::RunClaim;
 use ropewalk_topology::{Cost, ExperimentId, Plan, RunId, TrialSlot, Usd, text};
 
-use super::trials::{Observation, TrialRunner, TrialStart, Trials};
+use super::trials::{Observation, StartKind, TrialRunner, TrialStart, Trials};
 use crate::design::ExperimentDesign;
 use crate::results::{ExperimentResults, TrialMetrics};
 use crate::schedule::{FundedTrial, PendingTrial, Schedule};
@@ -68,6 +68,11 @@ impl Experiment {
         self.jobs
     }
 
+    /// Whether the daemons run the trials that have not started yet.
+    pub fn is_submitted(&self) -> bool {
+        self.trials.submit_to.is_some()
+    }
+
     /// Returns what the trials have spent so far, including before the experiment was resumed.
     pub fn spent(&self) -> Cost {
         self.metrics().map(|trial| trial.cost).sum()
@@ -100,20 +105,25 @@ impl Experiment {
 
     /// Runs the remaining trials until all have run, the budget is spent or the runner is
     /// interrupted. If any arm lacks an API key or an agent CLI, it fails before the first trial.
+    /// For a submitted experiment, that is left to the daemons, which have their own.
     pub async fn run(
         &mut self,
         runner: &TrialRunner<'_>,
         mut on_event: impl FnMut(&Self, TrialEvent),
     ) -> Result<(), Error> {
-        for plan in self.trials.plans.all_plans() {
-            check_agents(plan)?;
+        match &self.trials.submit_to {
+            Some(target) => self.trials.prepare_submission(target).await?,
+            None => self.trials.plans.all_plans().try_for_each(check_agents)?,
         }
         let result = self.run_remaining_trials(runner, &mut on_event).await;
         // The isolated copies of the repository can go, because a resumed trial makes them again.
-        _ = fs::remove_dir_all(trial_isolation::base_copies_dir(
-            &self.trials.store,
-            self.id(),
-        ));
+        // A daemon with the same state directory may still be using them, though.
+        if self.queued_count() == 0 {
+            _ = fs::remove_dir_all(trial_isolation::base_copies_dir(
+                &self.trials.store,
+                self.id(),
+            ));
+        }
         result
     }
 
@@ -136,6 +146,13 @@ impl Experiment {
                 "{} halted without being verified; the first is {}: {cause}",
                 text::count(halts.len(), "trial"),
                 run.short()
+            ));
+        }
+        let queued = self.queued_count();
+        if queued > 0 {
+            notices.push(format!(
+                "the daemons still have {}, which will go on without this command",
+                text::count(queued, "trial")
             ));
         }
         let resumed = trials
@@ -180,19 +197,26 @@ impl Experiment {
         let trials = self.trials.clone();
         let trials = &*trials;
         let mut schedule = self.schedule();
+        let mut in_queue = Some(schedule.running().to_vec());
         let mut running = FuturesUnordered::new();
         let mut first_error = None;
         // This loop must wait for nothing but `running`. While it waited for anything else, the
         // trials would stand still, and one of them could be holding a lock in the store.
         loop {
-            while first_error.is_none()
-                && !runner.interrupt.is_cancelled()
-                && let Some(group) = schedule.start_next()
-            {
-                for funded in group {
-                    let start = self.start_of(funded);
+            let may_start = first_error.is_none() && !runner.interrupt.is_cancelled();
+            while may_start && let Some(group) = in_queue.take().or_else(|| schedule.start_next()) {
+                let starts = Vec::from_iter(group.into_iter().map(|trial| self.start_of(trial)));
+                let submitted = trials.submit_new(starts.clone()).shared();
+                for start in starts {
                     on_event(self, TrialEvent::Starting(&start.slot));
-                    running.push(async move { (trials.run(runner, &start).await, start.slot) });
+                    let submitted = submitted.clone();
+                    running.push(async move {
+                        let outcome = match submitted.await {
+                            Ok(()) => trials.run(runner, &start).await,
+                            Err(error) => Err(error),
+                        };
+                        (outcome, start.slot)
+                    });
                 }
             }
             match running.next().await {
@@ -214,27 +238,44 @@ impl Experiment {
         let costs = self.metrics().map(|trial| trial.cost.usd);
         let mut schedule = Schedule::new(self.jobs, self.budget, costs);
         for slot in self.design.slots() {
-            let metrics = self.observation(&slot).map(|trial| &trial.metrics);
-            if metrics.is_some_and(TrialMetrics::is_finished) {
+            let observation = self.observation(&slot);
+            if observation.is_some_and(|trial| trial.metrics.is_finished()) {
                 continue;
             }
-            schedule.add_waiting(PendingTrial {
+            let trial = PendingTrial {
                 arm_budget: self.trials.arm_limits(&slot).usd,
-                spent: metrics.map_or(Usd::ZERO, |trial| trial.cost.usd),
+                spent: observation.map_or(Usd::ZERO, |trial| trial.metrics.cost.usd),
                 slot,
-            });
+            };
+            match observation.and_then(|trial| trial.budget_in_queue) {
+                Some(limit) => schedule.add_running(FundedTrial { trial, limit }),
+                None => schedule.add_waiting(trial),
+            }
         }
         schedule
     }
 
     fn start_of(&self, FundedTrial { trial, limit }: FundedTrial) -> TrialStart {
+        let kind = match self.observation(&trial.slot) {
+            None => StartKind::New,
+            Some(observation) if observation.budget_in_queue.is_some() => StartKind::InQueue,
+            Some(_) => StartKind::Stopped,
+        };
         TrialStart {
-            is_new: self.observation(&trial.slot).is_none(),
+            kind,
             // Any of the trials that start first may be the only one that is stored before a kill.
             records_bases: !self.has_started(),
             slot: trial.slot,
             limit,
         }
+    }
+
+    /// Returns the number of unfinished trials that the daemons had when each was last measured.
+    fn queued_count(&self) -> usize {
+        let trials = self.started.values();
+        trials
+            .filter(|trial| trial.budget_in_queue.is_some() && !trial.metrics.is_finished())
+            .count()
     }
 
     fn observation(&self, slot: &TrialSlot) -> Option<&Observation> {

@@ -6,24 +6,23 @@
 mod draft;
 mod experiment;
 mod plan_matrix;
+mod queue;
 mod trials;
 
 use ropewalk_actors::Error;
+use ropewalk_runs::StoredRun;
 use ropewalk_store::Store;
-use ropewalk_topology::{EventRecord, Run, RunId};
+use ropewalk_topology::RunId;
 
 pub use self::draft::{ExistingExperimentAction, ExperimentDraft};
 pub use self::experiment::{Experiment, TrialEvent};
+pub use self::queue::SubmitTarget;
 pub use self::trials::TrialRunner;
 
 /// Returns a trial's run and its log, or `None` if the trial has not started.
-pub(crate) async fn load_trial(
-    store: &Store,
-    run: &RunId,
-) -> Result<Option<(Run, Vec<EventRecord>)>, Error> {
+pub(crate) async fn load_trial(store: &Store, run: &RunId) -> Result<Option<StoredRun>, Error> {
     if store.runs_with_prefix(run.as_str()).await?.is_empty() {
         return Ok(None);
     }
-    let (records, _) = store.log(run).await?;
-    Ok(Some((Run::replay(&records)?, records)))
+    Ok(Some(StoredRun::load(store, run).await?))
 }

@@ -5,15 +5,16 @@ use std::sync::Arc;
 
 use ropewalk_actors::{Assignment, Error, RunWatcher, StartMode, Supervisor};
 use ropewalk_git::Repository;
-use ropewalk_store::Store;
+use ropewalk_runs::{StoredRun, pending_requests};
+use ropewalk_store::{QueueState, Store};
 use ropewalk_topology::{
     Event, ExperimentId, Isolation, Limits, ResolvedBases, Run, StopReason, Trial, TrialSlot, Usd,
     ValidatedRun,
 };
 use tokio_util::sync::CancellationToken;
 
-use super::load_trial;
 use super::plan_matrix::PlanMatrix;
+use super::{SubmitTarget, load_trial};
 use crate::results::TrialMetrics;
 
 /// What an experiment needs from its caller in order to run trials.
@@ -33,6 +34,8 @@ pub(super) struct Trials {
     pub plans: PlanMatrix,
     /// The answer that an agent gets if it asks a question, by the name of its plan.
     pub answers: HashMap<String, String>,
+    /// `None` if new trials run in this process. A trial always goes on where it has started.
+    pub submit_to: Option<SubmitTarget>,
     pub repository: Repository,
     pub store: Store,
 }
@@ -43,10 +46,20 @@ pub(super) struct TrialStart {
     pub slot: TrialSlot,
     /// The budget of the trial's run: the arm's, or the trial's part of the shared one.
     pub limit: Usd,
-    /// Whether the trial is not in the store yet.
-    pub is_new: bool,
+    pub kind: StartKind,
     /// Whether a new trial records the base commits, which a resumed experiment reads.
     pub records_bases: bool,
+}
+
+/// What state a trial starts from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum StartKind {
+    /// The trial is not in the store yet.
+    New,
+    /// The trial has stopped without finishing.
+    Stopped,
+    /// An earlier process has submitted the trial, and the daemons still have it.
+    InQueue,
 }
 
 /// What the store says about a trial that has started.
@@ -55,40 +68,65 @@ pub(super) struct Observation {
     /// Why the trial halted, if it did.
     pub halt_cause: Option<String>,
     pub had_no_sandbox: bool,
+    /// The budget of the trial's run, if the trial is waiting for a daemon or running on one.
+    pub budget_in_queue: Option<Usd>,
 }
 
 impl Trials {
     /// Runs one trial until it stops, and measures it. If its agent asks a question that the
     /// experiment file has an answer for, the trial gets the answer and continues.
+    ///
+    /// [`Self::submit_new`] has to be called first.
     pub async fn run(
         &self,
         runner: &TrialRunner<'_>,
         start: &TrialStart,
     ) -> Result<Option<Observation>, Error> {
         let slot = &start.slot;
-        if start.is_new {
-            let new_run = StartMode::New(self.new_run(start));
-            self.drive(runner, slot, new_run, None).await?;
-        } else {
-            let amendment = |run: &Run| self.budget_amendment(start, run);
-            self.resume(runner, slot, amendment).await?;
+        let run_id = self.id.run(slot);
+        match start.kind {
+            StartKind::New if self.submit_to.is_none() => {
+                let new_run = StartMode::New(self.new_run(start));
+                self.drive(runner, slot, new_run, None).await?;
+            }
+            StartKind::New | StartKind::InQueue => {
+                self.wait_for_daemons(&run_id, runner.interrupt).await?;
+            }
+            StartKind::Stopped => {
+                let stored = StoredRun::load(&self.store, &run_id).await?;
+                let amendment = self.budget_amendment(start, &stored.run).await?;
+                self.resume(runner, slot, &stored, amendment).await?;
+            }
         }
         if !runner.interrupt.is_cancelled()
             && self.answers.contains_key(&slot.plan)
-            && let Some((run, _)) = load_trial(&self.store, &self.id.run(slot)).await?
-            && let Some(answer) = self.pending_answer(slot, &run)
+            && let Some(stored) = load_trial(&self.store, &run_id).await?
+            && let Some(answer) = self.pending_answer(slot, &stored.run)
         {
-            self.resume(runner, slot, |_| Some(answer)).await?;
+            self.resume(runner, slot, &stored, Some(answer)).await?;
         }
         self.observe(slot).await
     }
 
     /// Measures a trial from its stored log. Returns `None` if the trial has not started.
     pub async fn observe(&self, slot: &TrialSlot) -> Result<Option<Observation>, Error> {
-        let Some((run, records)) = load_trial(&self.store, &self.id.run(slot)).await? else {
+        let Some(stored) = load_trial(&self.store, &self.id.run(slot)).await? else {
             return Ok(None);
         };
+        let StoredRun {
+            run,
+            records,
+            entry,
+            ..
+        } = stored;
+        let budget_in_queue = match entry.queue_state {
+            Some(QueueState::Queued | QueueState::Running) => {
+                Some(self.latest_limits(&run).await?.usd)
+            }
+            Some(QueueState::SetAside { .. }) | None => None,
+        };
         let mut metrics = TrialMetrics::of(slot.clone(), self.arm_limits(slot), &run, &records);
+        metrics.contended = entry.job.is_some();
         if self.pending_answer(slot, &run).is_some() {
             metrics.mark_unfinished();
         }
@@ -100,6 +138,7 @@ impl Trials {
             metrics,
             halt_cause,
             had_no_sandbox: run.isolation() == Some(Isolation::None),
+            budget_in_queue,
         }))
     }
 
@@ -108,7 +147,8 @@ impl Trials {
         self.plans.get(slot).plan.limits
     }
 
-    fn new_run(&self, start: &TrialStart) -> ValidatedRun {
+    /// Returns what a new trial's run starts from.
+    pub fn new_run(&self, start: &TrialStart) -> ValidatedRun {
         let mut run = self.plans.get(&start.slot).clone();
         let bases = if start.records_bases {
             self.bases.clone()
@@ -124,16 +164,20 @@ impl Trials {
         run
     }
 
-    /// Lets a stored trial go on, after the event that `request` returns for its run.
+    /// Gives a stored trial `request`, and lets it go on until it stops again.
     async fn resume(
         &self,
         runner: &TrialRunner<'_>,
         slot: &TrialSlot,
-        request: impl FnOnce(&Run) -> Option<Event>,
+        stored: &StoredRun,
+        request: Option<Event>,
     ) -> Result<(), Error> {
-        let (records, _) = self.store.log(&self.id.run(slot)).await?;
-        let request = request(&Run::replay(&records)?);
-        self.drive(runner, slot, StartMode::Stored, request).await
+        let Some(job) = &stored.entry.job else {
+            return self.drive(runner, slot, StartMode::Stored, request).await;
+        };
+        self.requeue(stored, job, request).await?;
+        self.wait_for_daemons(stored.run.id(), runner.interrupt)
+            .await
     }
 
     /// Drives the trial's run in this process until it stops.
@@ -164,14 +208,23 @@ impl Trials {
     }
 
     /// Returns the event that gives a stored trial its new budget, if it needs one.
-    fn budget_amendment(&self, start: &TrialStart, run: &Run) -> Option<Event> {
-        let limits = run.limits();
+    async fn budget_amendment(
+        &self,
+        start: &TrialStart,
+        run: &Run,
+    ) -> Result<Option<Event>, Error> {
+        let limits = self.latest_limits(run).await?;
         let is_raised_by_user = limits.usd > self.arm_limits(&start.slot).usd;
         let needs_amendment = limits.usd != start.limit && !is_raised_by_user && run.is_amendable();
-        needs_amendment.then_some(Event::LimitsAmended {
+        Ok(needs_amendment.then_some(Event::LimitsAmended {
             usd_micros: start.limit,
             attempts: limits.attempts,
-        })
+        }))
+    }
+
+    /// Returns the limits that the run will have once it has read its mailbox.
+    async fn latest_limits(&self, run: &Run) -> Result<Limits, Error> {
+        Ok(run.limits_after(&pending_requests(&self.store, run.id()).await?))
     }
 
     /// Returns the event that answers the trial's open question. A trial gets its plan's answer

@@ -177,9 +177,9 @@ impl<'a> TaskMiner<'a> {
         };
         let mut problem = None;
         if let Some(run_id) = &run_id
-            && let Some((run, _)) = load_trial(self.loader.store, run_id).await?
+            && let Some(stored) = load_trial(self.loader.store, run_id).await?
         {
-            problem = first_problem(&run);
+            problem = first_problem(&stored.run);
         }
         Ok(MiningOutcome::Dropped {
             task,
