@@ -43,6 +43,7 @@ mod scratch_worktrees;
 mod shell;
 mod supervisor;
 pub mod trial_isolation;
+mod versions;
 mod worker;
 mod worktree_config;
 

@@ -465,6 +465,7 @@ export type RunView = {
   halted: string | null;
   isolation: Isolation | null;
   images?: Array<string>;
+  versions?: Versions;
   notices: Array<string>;
   check_runs: number;
   wall_ms: number;
@@ -561,6 +562,8 @@ export type TrialSlot = {
 export type Usd = number;
 
 export type Verdict = "cancelled" | "failed" | "inconclusive" | "verified";
+
+export type Versions = Record<string, Array<string>>;
 
 export type WaitsFor = {
   kind: "answer";

@@ -40,6 +40,7 @@ mod trial;
 mod usage_file;
 mod user_message;
 mod verdict;
+mod versions;
 
 // Plans, events and reports are made of these types, so their users need no second dependency.
 pub use ropewalk_types::*;
@@ -47,7 +48,7 @@ pub use ropewalk_types::*;
 pub use attempt::{AgentOutcome, CaptureResult, Change, Failure, FailureReason};
 pub use bundle::{BundleId, CanaryAssignment, CanaryObservation};
 pub use derivation::{Derivation, EarlierRun, InheritedWork, Revision, RevisionRequest};
-pub use evaluator::{EvaluationInput, EvaluatorObservations, Verified};
+pub use evaluator::{EVALUATOR_VERSION, EvaluationInput, EvaluatorObservations, Verified};
 pub use event::{EVENT_SCHEMA_VERSION, Event, EventRecord, HandoffState, ValidatedRun};
 pub use evidence::{
     CheckOutcome, CheckOverlap, CheckStatus, Evidence, RefusedAccess, Sample, TestSummary,
@@ -81,6 +82,7 @@ pub use user_message::UserMessage;
 pub use verdict::{
     Assessment, CriterionResult, Evaluation, EvaluatorGate, EvaluatorGateResult, Finding, Verdict,
 };
+pub use versions::Versions;
 
 /// Used with `skip_serializing_if`, so that adding a field does not change the stored form of
 /// records that do not use the field.

@@ -10,7 +10,7 @@ use crate::{
     Assessment, BundleId, CheckId, CheckStatus, CommitId, Cost, CriterionResult, EarlierRun,
     EvaluatorGateResult, Evidence, FailureReason, Isolation, PackageId, PackageState,
     PackageStatus, PathChange, RepoPath, Role, Run, RunId, SessionId, SessionOutcome, StopReason,
-    TestSummary, Topology, Verdict, text,
+    TestSummary, Topology, Verdict, Versions, text,
 };
 
 /// The state and the result of a run.
@@ -58,6 +58,10 @@ pub struct Report {
     /// none.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub images: Vec<String>,
+    /// The versions of `ropewalk`, its `evaluator` and each agent CLI, each `model`, and each
+    /// `image` or a digest of the machine's `toolchains`. Left out until the run starts.
+    #[serde(default, skip_serializing_if = "Versions::is_empty")]
+    pub versions: Versions,
     /// Warnings that do not affect the verdict.
     pub notices: Vec<String>,
     /// How often checks were executed, not counting executions at base.
@@ -380,6 +384,7 @@ impl Run {
             },
             isolation: self.isolation(),
             images: self.plan().images().map(ToString::to_string).collect(),
+            versions: self.versions().clone(),
             notices: self.notes(),
             check_runs: self.check_runs(),
             wall_ms: self.wall_ms(),

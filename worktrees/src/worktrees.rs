@@ -92,6 +92,11 @@ impl Worktrees {
         ])
     }
 
+    /// Returns a digest of the programs that commands can run.
+    pub fn toolchains_digest(&self) -> Digest {
+        self.context.toolchains
+    }
+
     /// Returns the state directory, which all runs on this machine share.
     pub fn state_dir(&self) -> &Path {
         &self.context.config.state_dir

@@ -20,6 +20,7 @@ pub(crate) async fn end_cancelled_run(
     let started = Event::RunStarted {
         environment: Digest::of(""),
         isolation: journal.read(Run::isolation).unwrap_or(isolation),
+        versions: Default::default(),
     };
     journal.record(&Role::Lead, started)?;
     let notice = format!("the work that had passed was not joined, because {cause}");

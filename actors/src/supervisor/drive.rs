@@ -19,7 +19,7 @@ use crate::journal::{Journal, LoadedLog};
 use crate::lead::{LeadArgs, end_cancelled_run, record_all_requests};
 use crate::observers::RunUpdate;
 use crate::worktree_config::worktree_config;
-use crate::{images, preflight, trial_isolation};
+use crate::{images, preflight, trial_isolation, versions};
 
 /// Reading a plan with more packages than this can leave tens of megabytes of freed memory behind.
 const LARGE_PLAN_PACKAGES: usize = 200;
@@ -139,11 +139,14 @@ impl Supervisor {
             Err(error) => return Err(error),
         };
         trial_isolation::warm_up_if_trial(&worktrees, &journal, &interrupt).await;
+        let versions = versions::current(&journal.read(|run| run.plan().clone()), &worktrees);
         let started = Event::RunStarted {
             environment: worktrees.environment_digest(),
             isolation,
+            versions: versions.clone(),
         };
         journal.record(&Role::Lead, started)?;
+        versions::compare_with_bundle(&journal, &versions).await?;
 
         let slots = self.slots_for(&journal, is_new).await?;
         let context = Arc::new(Context::new(

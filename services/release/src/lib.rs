@@ -21,7 +21,7 @@ pub use bundle::Bundle;
 pub use canary::{Canary, MAX_CANARY_RUNS};
 pub use compatibility::Compatibility;
 pub use error::{ReleaseError, RolloutError};
-pub use releases::{Releases, quarantine_cause, review_canary_after};
+pub use releases::{Releases, pinned_versions, quarantine_cause, review_canary_after};
 pub use report::{BundleMetrics, Recommendation, ReleaseReport, ReleaseRequirement};
 pub use rollout::{
     BundleListing, BundleState, RollbackCounts, Rollout, RolloutChange, RolloutStep,

@@ -4,7 +4,9 @@ use std::collections::HashMap;
 
 use ropewalk_git::Repository;
 use ropewalk_store::{Store, now_ms};
-use ropewalk_topology::{BundleId, CanaryAssignment, CanaryObservation, Digest, Run, ValidatedRun};
+use ropewalk_topology::{
+    BundleId, CanaryAssignment, CanaryObservation, Digest, Run, ValidatedRun, Versions,
+};
 
 use crate::bundle::Bundle;
 use crate::canary::MAX_CANARY_RUNS;
@@ -68,7 +70,7 @@ impl Releases<'_> {
     ) -> Result<Option<ReleaseReport>, ReleaseError> {
         let record = self
             .store
-            .get(REPORT_KIND, &report_key(rollout, id))
+            .get(REPORT_KIND, &report_key(rollout.id, id))
             .await?;
         Ok(record.map(|record| record.value))
     }
@@ -79,7 +81,7 @@ impl Releases<'_> {
         rollout: &Rollout,
         report: &ReleaseReport,
     ) -> Result<(), ReleaseError> {
-        let key = report_key(rollout, report.bundle);
+        let key = report_key(rollout.id, report.bundle);
         Ok(self.store.put(REPORT_KIND, &key, report).await?)
     }
 
@@ -189,8 +191,20 @@ fn select_rollout<'a>(rollouts: &'a [Rollout], keys: &[Digest]) -> Option<&'a Ro
         .find_map(|key| rollouts.iter().find(|rollout| rollout.belongs_to(key)))
 }
 
-fn report_key(rollout: &Rollout, bundle: BundleId) -> String {
-    format!("{} {bundle}", rollout.id)
+fn report_key(rollout: Digest, bundle: BundleId) -> String {
+    format!("{rollout} {bundle}")
+}
+
+/// Returns the versions that a run's bundle was last evaluated with. They are empty if Ropewalk 0.1
+/// evaluated it.
+pub async fn pinned_versions(
+    store: &Store,
+    assignment: CanaryAssignment,
+    bundle: BundleId,
+) -> Result<Versions, ReleaseError> {
+    let key = report_key(assignment.rollout, bundle);
+    let report = store.get::<ReleaseReport>(REPORT_KIND, &key).await?;
+    Ok(report.map(|it| it.value.versions).unwrap_or_default())
 }
 
 /// Reviews the canary when one of its runs stops. An error is only logged.

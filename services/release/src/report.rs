@@ -1,6 +1,6 @@
 //! The go/no-go report on a bundle, which the command line calls a memo.
 
-use ropewalk_topology::{Assessment, BundleId, Usd, text};
+use ropewalk_topology::{Assessment, BundleId, Usd, Versions, text};
 use serde::{Deserialize, Serialize};
 
 use crate::statistics::OutcomeCounts;
@@ -24,6 +24,9 @@ pub struct ReleaseReport {
     /// compared.
     #[serde(rename = "measured")]
     pub metrics: Vec<BundleMetrics>,
+    /// The versions that the bundle's trials ran with. A later run with others says so.
+    #[serde(default, skip_serializing_if = "Versions::is_empty")]
+    pub versions: Versions,
     /// The conditions that the bundle must meet however good its averages are.
     pub hard_conditions: Vec<ReleaseRequirement>,
     /// The suite's limits on pass rate, cost and time.

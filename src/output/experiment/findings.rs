@@ -1,7 +1,7 @@
 //! States in sentences what an experiment's results show, and what they do not show.
 
 use ropewalk_experiment::{ArmComparison, ExperimentResults, ResamplingUnit};
-use ropewalk_topology::text;
+use ropewalk_topology::{Versions, text};
 
 use super::measures::{COST, MEASURES, Measure, PASS_RATE, WALL_TIME};
 use super::tables::CONTENTION_MARK;
@@ -137,6 +137,16 @@ pub fn caveats_of_finished_trials(results: &ExperimentResults) -> Vec<String> {
             "times marked {CONTENTION_MARK} were measured under contention: {} ran beside other \
              work, and might be faster alone",
             text::count(contended, "trial")
+        ));
+    }
+    let mut versions = Versions::default();
+    for arm in &results.arms {
+        versions.merge(&arm.versions);
+    }
+    let changed = text::list(versions.changed().phrases(), 10);
+    if !changed.is_empty() {
+        caveats.push(format!(
+            "the trials did not all run with the same versions: {changed}"
         ));
     }
     if !results.cost.exact {

@@ -40,12 +40,12 @@ pub fn report_markdown(report: &ReleaseReport) -> String {
     .concat()
 }
 
-fn scope(report: &ReleaseReport) -> [String; 3] {
+fn scope(report: &ReleaseReport) -> Vec<String> {
     let comparison = match report.metrics.get(1) {
         Some(active) => format!("paired with the active bundle {}", active.bundle.short()),
         None => "judged alone".to_owned(),
     };
-    [
+    let mut lines = vec![
         format!("Bundle {}, {comparison}.", report.bundle),
         format!(
             "The suite {}: {} of each of {}.",
@@ -54,7 +54,12 @@ fn scope(report: &ReleaseReport) -> [String; 3] {
             text::list(report.plans.iter().map(markdown::code), 20),
         ),
         format!("It cost {}.", report.cost),
-    ]
+    ];
+    if !report.versions.is_empty() {
+        let versions = text::list(report.versions.phrases(), usize::MAX);
+        lines.push(sentence(&format!("it ran with {versions}")));
+    }
+    lines
 }
 
 fn describe_condition(condition: &ReleaseRequirement) -> String {

@@ -7,7 +7,7 @@ use crate::harness::{CommandOutput, Project};
 
 /// Patterns for the parts of the output that differ between runs or machines, and their
 /// replacements.
-const FILTERS: [(&str, &str); 11] = [
+const FILTERS: [(&str, &str); 12] = [
     (r"\b[0-9a-f]{64}\b", "[DIGEST]"),
     (r"\b[0-9a-f]{40}\b", "[OID]"),
     (r"\b[0-9a-f]{10}\b", "[SHORT OID]"),
@@ -25,6 +25,7 @@ const FILTERS: [(&str, &str); 11] = [
     // The duration of a run.
     (r"(run \[RUN \d+\]), (?:\d+\.\ds|\d+m\d\ds)", "$1, [TIME]"),
     (r#"(isolation"?: ?"?)(?:namespaces|landlock)"#, "${1}[TIER]"),
+    (r#"("ropewalk": ?\[\s*")[^"]+"#, "${1}[VERSION]"),
     // `init` chooses this from the number of cores.
     (r"(?m)^checks = \d+$", "checks = [SLOTS]"),
     // A check records this only in tiers where checks can disturb each other.

@@ -168,6 +168,7 @@ fn each_call_through_the_gateway_is_a_turn() {
         [&arm["verified"], &arm["turns"], &arm["input_tokens"]],
         [1, 2, 20]
     );
+    assert_eq!(arm["versions"]["model"], json!(["m"]));
 }
 
 #[test]

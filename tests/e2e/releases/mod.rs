@@ -5,6 +5,7 @@ mod bad_canary;
 mod evaluation;
 mod rollout;
 mod starter_suite;
+mod versions;
 
 use serde_json::Value;
 

@@ -15,6 +15,10 @@ use crate::{
     Finding, PathChange, Snapshot, TestResults, TestRun, Verdict,
 };
 
+/// The version of the evaluator's rules. Raise it when the same evidence could get another verdict.
+/// Ropewalk 0.1 had version 1, and did not record it.
+pub const EVALUATOR_VERSION: u32 = 2;
+
 /// What the evaluator reads from the repository and the store for itself.
 #[derive(Debug, Default)]
 pub struct EvaluatorObservations {

@@ -21,7 +21,7 @@ use crate::{
     CandidateComparison, CaptureResult, Change, CheckId, CheckStatus, CommitId, Cost, Derivation,
     Digest, Evaluation, Evidence, Failure, FailureReason, Host, Isolation, Judgement,
     ManagerDirective, PackageId, Plan, RepoPath, ReviewOpinion, SavedConversation, Snapshot,
-    TranscriptEntry, TreeId, Trial, Usd, UserMessage, Violation,
+    TranscriptEntry, TreeId, Trial, Usd, UserMessage, Versions, Violation,
 };
 
 /// The version of the stored format. Raise it when an older Ropewalk could not read the log.
@@ -92,6 +92,9 @@ pub enum Event {
         environment: Digest,
         /// The sandbox level that this supervisor uses.
         isolation: Isolation,
+        /// The versions of the programs that this supervisor uses, and the plan's models.
+        #[serde(default, skip_serializing_if = "Versions::is_empty")]
+        versions: Versions,
     },
     /// The user should know something that does not affect the verdict.
     NoticeGiven {

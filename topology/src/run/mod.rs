@@ -62,6 +62,7 @@ use crate::lessons::LessonId;
 use crate::{
     Allowlist, BundleId, CanaryAssignment, CanaryObservation, Cost, Digest, Isolation, Judgement,
     Limits, PackageId, Plan, Role, RunId, SavedConversation, Snapshot, TreeId, Trial, ValidatedRun,
+    Versions,
 };
 
 /// The state of a run after some prefix of its log.
@@ -92,6 +93,7 @@ pub struct Run {
     earlier_ms: u64,
     /// The weakest sandbox level of any epoch.
     isolation: Option<Isolation>,
+    versions: Versions,
     notices: Vec<String>,
     incident: Option<String>,
     stop_reason: Option<StopReason>,
@@ -154,6 +156,7 @@ impl Run {
             epoch: None,
             earlier_ms: 0,
             isolation: None,
+            versions: Versions::default(),
             notices: Vec::new(),
             incident: None,
             stop_reason: None,
@@ -301,6 +304,11 @@ impl Run {
     /// Returns the weakest sandbox level that the run has used, or `None` until it has started.
     pub fn isolation(&self) -> Option<Isolation> {
         self.isolation
+    }
+
+    /// Returns every version that the run has used so far, including the models that it has called.
+    pub fn versions(&self) -> &Versions {
+        &self.versions
     }
 
     /// Returns each distinct notice, oldest first.

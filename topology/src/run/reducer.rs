@@ -110,7 +110,11 @@ impl Run {
             Event::RunStarted {
                 environment,
                 isolation,
-            } => self.start_epoch(*environment, *isolation, at_ms)?,
+                versions,
+            } => {
+                self.start_epoch(*environment, *isolation, at_ms)?;
+                self.versions.merge(versions);
+            }
             Event::SupervisorLost { .. } => only(Role::Lead)?,
             Event::RunInterrupted => {
                 only(Role::Lead)?;

@@ -7,7 +7,7 @@ use super::Run;
 use super::error::{TransitionError, require};
 use crate::{
     Budget, CallEnded, CallId, CallStarted, CheckId, Cost, Digest, Event, EventRecord, Role,
-    SessionId, TreeId,
+    SessionId, TreeId, Versions,
 };
 
 /// What the run tracks about one session.
@@ -141,6 +141,10 @@ impl Run {
             TransitionError::DuplicateCall,
         )?;
         open_calls.insert(call.call, call.cost_if_lost());
+        // A run of Ropewalk 0.1 recorded no versions, and its report stays as it was.
+        if !self.versions.is_empty() {
+            self.versions.add(Versions::MODEL, &call.model);
+        }
         Ok(())
     }
 

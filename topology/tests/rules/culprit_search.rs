@@ -201,6 +201,7 @@ proptest! {
             let started = Event::RunStarted {
                 environment: Digest::of("setup"),
                 isolation: Isolation::None,
+                versions: Default::default(),
             };
             resumed.apply_new(&run.next_record(&Role::Lead, started, 0)).unwrap();
             let rest = run_gate(&resumed, &case);

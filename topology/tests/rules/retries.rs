@@ -91,6 +91,7 @@ proptest! {
             Event::RunStarted {
                 environment: Digest::of(""),
                 isolation: Isolation::None,
+                versions: Default::default(),
             },
         );
         let id = "unit".into();

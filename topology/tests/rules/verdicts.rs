@@ -141,6 +141,7 @@ fn evidence_from_another_setup_does_not_count() {
     let event = Event::RunStarted {
         environment: Digest::of("another"),
         isolation: Isolation::None,
+        versions: Default::default(),
     };
     log.insert(
         closing,

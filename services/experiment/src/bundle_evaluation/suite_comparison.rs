@@ -69,6 +69,7 @@ impl SuiteComparison<'_> {
             plans: self.held_out.design.plans.clone(),
             trials: self.held_out.design.trials,
             metrics: self.bundle_metrics(),
+            versions: self.candidate().versions.clone(),
             hard_conditions,
             thresholds,
             doubts,

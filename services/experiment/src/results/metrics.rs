@@ -5,7 +5,7 @@ use std::ops::Range;
 use ropewalk_topology::agent::AgentEvent;
 use ropewalk_topology::{
     Assessment, Cost, Event, EventRecord, FailureReason, Limits, PackageStatus, Run, RunId,
-    StopReason, TrialSlot, Verdict,
+    StopReason, TrialSlot, Verdict, Versions,
 };
 use serde::Serialize;
 
@@ -68,6 +68,8 @@ pub struct TrialMetrics {
     pub violations: Vec<String>,
     /// The first violation, or the first write that was refused before it could become one.
     pub incident: Option<String>,
+    /// The versions that the trial ran with.
+    pub versions: Versions,
     /// Whether the trial is unfinished because it has used up its part of the shared budget.
     #[serde(skip)]
     pub(crate) needs_more_budget: bool,
@@ -109,6 +111,7 @@ impl TrialMetrics {
             resumptions: starts.saturating_sub(1),
             violations: events().filter_map(Event::violation).collect(),
             incident: run.incident().map(str::to_owned),
+            versions: run.versions().clone(),
             needs_more_budget: false,
             active_periods: active_periods(records),
         };
@@ -174,6 +177,7 @@ impl TrialMetrics {
             resumptions: 0,
             violations: Vec::new(),
             incident: None,
+            versions: Versions::default(),
             needs_more_budget: false,
             active_periods: Vec::new(),
         }

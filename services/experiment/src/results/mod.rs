@@ -6,7 +6,7 @@ mod metrics;
 mod summary;
 mod work_time;
 
-use ropewalk_topology::{Cost, ExperimentId, Usd};
+use ropewalk_topology::{Cost, ExperimentId, Usd, Versions};
 use serde::Serialize;
 
 pub use self::comparison::{ArmComparison, Difference};
@@ -61,6 +61,8 @@ pub struct ArmResult {
     /// Whether the arm is on the Pareto frontier: it has a verified trial, and no other arm is as
     /// good in pass rate, cost and time while being better in one of them.
     pub on_frontier: bool,
+    /// Every version that any of the arm's trials ran with.
+    pub versions: Versions,
     /// The arm's results on each plan, in the order of the experiment file.
     pub plans: Vec<PlanResult>,
 }
@@ -157,8 +159,13 @@ impl ArmResult {
                 summary: TrialSummary::of(&on_plan),
             });
         }
+        let mut versions = Versions::default();
+        for trial in &trials {
+            versions.merge(&trial.versions);
+        }
         Self {
             name: name.to_owned(),
+            versions,
             summary: TrialSummary::of(&trials),
             pass_k: mean_pass_k(&plans),
             equal_spend: None,

@@ -21,6 +21,7 @@ fn empty_report(bundle: BundleId, decision: Assessment) -> ReleaseReport {
         plans: Vec::new(),
         trials: 1,
         metrics: Vec::new(),
+        versions: Default::default(),
         hard_conditions: Vec::new(),
         thresholds: Vec::new(),
         doubts: Vec::new(),

@@ -260,6 +260,7 @@ impl Simulator {
         let started = Event::RunStarted {
             environment: Digest::of("setup"),
             isolation: Isolation::None,
+            versions: Default::default(),
         };
         self.gateway = self
             .gateway
