@@ -21,8 +21,8 @@ pub use bundle_evaluation::BundleEvaluation;
 pub use design::{ExperimentDesign, MAX_JOBS, ResamplingUnit};
 pub use file::{ExperimentFile, grants_in};
 pub use results::{
-    ArmComparison, ArmResult, Difference, EqualBudgetEstimate, ExperimentResults, PlanResult,
-    TrialMetrics, TrialState, TrialSummary,
+    ArmComparison, ArmResult, CandidateCounts, Difference, EqualBudgetEstimate, ExperimentResults,
+    PlanResult, TrialMetrics, TrialState, TrialSummary,
 };
 pub use runner::{
     ExistingExperimentAction, Experiment, ExperimentDraft, SubmitTarget, TrialEvent, TrialRunner,

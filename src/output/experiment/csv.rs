@@ -44,6 +44,12 @@ pub fn arms_csv(results: &ExperimentResults) -> String {
             ),
             ("on_frontier", arm.on_frontier.to_string()),
             ("contended", summary.contended.to_string()),
+            ("tool_errors", summary.tool_errors.to_string()),
+            ("any_passed", summary.candidates.any_passed.to_string()),
+            (
+                "chosen_passed",
+                summary.candidates.chosen_passed.to_string(),
+            ),
         ]
     };
     write_csv(results.arms.iter().map(row))
@@ -72,6 +78,9 @@ pub fn trials_csv(results: &ExperimentResults) -> String {
             ("interventions", trial.interventions.to_string()),
             ("resumptions", trial.resumptions.to_string()),
             ("contended", trial.contended.to_string()),
+            ("tool_errors", trial.tool_errors.to_string()),
+            ("any_passed", trial.candidates.any_passed.to_string()),
+            ("chosen_passed", trial.candidates.chosen_passed.to_string()),
         ]
     };
     write_csv(results.runs.iter().map(row))

@@ -56,6 +56,7 @@ fn page_with_caveats(title: &str, results: &ExperimentResults, caveats: &[String
         }
         (section(&tables::equal_spend(results)))
         (section(&tables::effort(results)))
+        (section(&tables::candidates(results)))
         @if design.plans.len() > 1 { (section(&tables::by_plan(results))) }
         details { summary { "Every trial" } (html_table(&tables::trials(results))) }
     };

@@ -125,6 +125,7 @@ pub fn effort(results: &ExperimentResults) -> Table {
         ">summed work",
         ">attempts",
         ">turns",
+        ">tool errors",
         ">denials",
         ">interventions",
         "failures",
@@ -137,6 +138,7 @@ pub fn effort(results: &ExperimentResults) -> Table {
             time_or_dash(summary, summary.median_work_ms),
             summary.attempts.to_string(),
             summary.turns.to_string(),
+            summary.tool_errors.to_string(),
             summary.denials.to_string(),
             summary.interventions.to_string(),
             failures(summary),
@@ -146,6 +148,33 @@ pub fn effort(results: &ExperimentResults) -> Table {
         "Effort (times are medians, counts are totals)",
         headers,
         results.arms.iter().map(row),
+    )
+}
+
+/// Shows how often a candidate looked good, and how often the chosen one really was.
+pub fn candidates(results: &ExperimentResults) -> Table {
+    let row = |arm: &ArmResult| {
+        let counts = arm.summary.candidates;
+        let gap = counts.any_passed.saturating_sub(counts.chosen_passed);
+        let cells = [
+            counts.packages,
+            counts.any_passed,
+            counts.chosen_passed,
+            gap,
+        ];
+        let [packages, any, chosen, gap] = cells.map(|count| count.to_string());
+        (counts.packages > 0).then(|| [arm.name.clone(), packages, any, chosen, gap])
+    };
+    table(
+        "Candidates (only the chosen one meets hidden checks and the merge gate)",
+        [
+            "arm",
+            ">packages",
+            ">any passed",
+            ">the chosen one passed",
+            ">gap",
+        ],
+        results.arms.iter().filter_map(row),
     )
 }
 

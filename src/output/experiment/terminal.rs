@@ -19,6 +19,7 @@ pub fn terminal(results: &ExperimentResults) -> String {
         tables.push(tables::by_plan(results));
     }
     tables.extend([
+        tables::candidates(results),
         tables::equal_spend(results),
         tables::differences(results),
         tables::violations(results),

@@ -135,6 +135,30 @@ fn an_arm_can_give_every_package_candidates_and_pays_for_them_all() {
 }
 
 #[test]
+fn a_chosen_candidate_that_fails_a_hidden_check_shows_as_a_gap() {
+    let project = project("echo $((ROPEWALK_CANDIDATE - 1)) > a");
+    let keys = "trials = 1\n[[arms]]\nname = 'sound'\ncandidates = 2\n\
+        [[arms]]\nname = 'misled'\ncandidates = 2\n\
+        checks.secret = { run = '! grep -sx 1 a', hidden = true }";
+    let arms = &experiment(&project, keys, &["--json"]).exits(0).json()["arms"];
+    let counts = |chosen| json!({ "packages": 1, "any_passed": 1, "chosen_passed": chosen });
+    assert_eq!(column(arms, "candidates"), json!([counts(1), counts(0)]));
+    experiment(&project, keys, &[]).prints("the chosen one passed");
+}
+
+#[test]
+fn a_tool_call_that_fails_is_counted() {
+    let project = project(
+        r#"echo 1 > a
+        python3 -B client.py run_check '{"id": "ok"}'
+        python3 -B client.py run_check '{"id": "missing"}'"#,
+    );
+    project.commit(&[("client.py", include_str!("../worker_tools/client.py"))]);
+    let results = experiment(&project, "trials = 1", &["--json"]).exits(0);
+    assert_eq!(results.json()["arms"][0]["tool_errors"], 1);
+}
+
+#[test]
 fn each_call_through_the_gateway_is_a_turn() {
     if !can_run("command -v curl") {
         return;

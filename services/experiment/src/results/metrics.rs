@@ -1,14 +1,16 @@
 //! Extracts the metrics of one trial from its log.
 
+use std::collections::HashSet;
 use std::ops::Range;
 
 use ropewalk_topology::agent::AgentEvent;
 use ropewalk_topology::{
     Assessment, Cost, Event, EventRecord, FailureReason, Limits, PackageStatus, Run, RunId,
-    StopReason, TrialSlot, Verdict, Versions,
+    StopReason, TranscriptEntry, TrialSlot, Verdict, Versions,
 };
 use serde::Serialize;
 
+use super::CandidateCounts;
 use super::contention::active_periods;
 use super::work_time::WorkTime;
 
@@ -57,6 +59,10 @@ pub struct TrialMetrics {
     pub attempts: u64,
     /// The number of model calls.
     pub turns: u64,
+    /// The number of tool calls that ended in an error, such as a command that failed.
+    pub tool_errors: u64,
+    /// How the trial's candidates did, if it had any.
+    pub candidates: CandidateCounts,
     /// The number of agent actions and changed paths that were refused.
     pub denials: u64,
     /// The number of times that the user approved, amended or cancelled something.
@@ -106,6 +112,8 @@ impl TrialMetrics {
             contended: false,
             attempts: count(&|event| matches!(event, Event::AttemptStarted { .. })),
             turns: count(&|event| matches!(event, Event::CallEnded(_))),
+            tool_errors: tool_error_count(records),
+            candidates: CandidateCounts::of(run, records),
             denials: events().map(denial_count).sum(),
             interventions: count(&|event| is_intervention(event, &arm_limits)),
             resumptions: starts.saturating_sub(1),
@@ -172,6 +180,8 @@ impl TrialMetrics {
             contended: false,
             attempts: 1,
             turns: 0,
+            tool_errors: 0,
+            candidates: CandidateCounts::default(),
             denials: 0,
             interventions: 0,
             resumptions: 0,
@@ -236,6 +246,29 @@ fn failure_class(run: &Run) -> Option<String> {
         }
         verdict => Some(verdict.to_string()),
     }
+}
+
+/// Counts the errors in the agents' transcripts. A command has no tool calls in its transcript, so
+/// its errors are those that the gateway's MCP endpoint gave it.
+fn tool_error_count(records: &[EventRecord]) -> u64 {
+    let with_tool_calls: HashSet<_> = records
+        .iter()
+        .filter(|record| {
+            matches!(
+                record.event,
+                Event::Transcript(TranscriptEntry::ToolCall { .. })
+            )
+        })
+        .map(|record| &record.session.role)
+        .collect();
+    let is_error = |record: &&EventRecord| match &record.event {
+        Event::Transcript(TranscriptEntry::ToolResult { is_error, .. }) => *is_error,
+        Event::McpCallEnded { error, .. } => {
+            error.is_some() && !with_tool_calls.contains(&record.session.role)
+        }
+        _ => false,
+    };
+    records.iter().filter(is_error).count() as u64
 }
 
 fn denial_count(event: &Event) -> u64 {

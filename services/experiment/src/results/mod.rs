@@ -1,5 +1,6 @@
 //! The results of an experiment, computed from the logs of its trials.
 
+mod candidates;
 mod comparison;
 mod contention;
 mod metrics;
@@ -9,6 +10,7 @@ mod work_time;
 use ropewalk_topology::{Cost, ExperimentId, Usd, Versions};
 use serde::Serialize;
 
+pub use self::candidates::CandidateCounts;
 pub use self::comparison::{ArmComparison, Difference};
 pub(crate) use self::comparison::{TrialPair, pair_trials};
 pub use self::metrics::{TrialMetrics, TrialState};

@@ -6,7 +6,7 @@ use ropewalk_release::OutcomeCounts;
 use ropewalk_topology::{Cost, Usd};
 use serde::Serialize;
 
-use super::TrialMetrics;
+use super::{CandidateCounts, TrialMetrics};
 use crate::statistics::{ConfidenceInterval, quantile, wilson_interval};
 
 /// The totals and averages of a group of trials.
@@ -44,6 +44,10 @@ pub struct TrialSummary {
     pub attempts: u64,
     /// The sum of [`TrialMetrics::turns`].
     pub turns: u64,
+    /// The sum of [`TrialMetrics::tool_errors`].
+    pub tool_errors: u64,
+    /// The sum of [`TrialMetrics::candidates`].
+    pub candidates: CandidateCounts,
     /// The sum of [`TrialMetrics::denials`].
     pub denials: u64,
     /// The sum of [`TrialMetrics::interventions`].
@@ -90,6 +94,8 @@ impl TrialSummary {
             contended: counted().filter(|trial| trial.contended).count(),
             attempts: total(|trial| trial.attempts),
             turns: total(|trial| trial.turns),
+            tool_errors: total(|trial| trial.tool_errors),
+            candidates: counted().map(|trial| trial.candidates).sum(),
             denials: total(|trial| trial.denials),
             interventions: total(|trial| trial.interventions),
             violations: all_trials.iter().map(|trial| trial.violations.len()).sum(),
