@@ -193,6 +193,7 @@ async fn run_trials(
 fn size_json(experiment: &Experiment) -> Value {
     json!({
         "runs": experiment.design().run_count(),
+        "min_trials": experiment.design().min_trials(),
         "jobs": experiment.jobs(),
         "finished": experiment.finished_count(),
         "budget_usd_micros": experiment.budget(),

@@ -95,9 +95,18 @@ impl ExperimentDesign {
         min_sample_size(self.error_rate())
     }
 
+    /// Returns the fewest trials of each arm on each plan with which a difference over all plans
+    /// can be significant.
+    pub fn min_trials(&self) -> usize {
+        match self.resampling_unit() {
+            ResamplingUnit::Plan => 1,
+            ResamplingUnit::Trial => self.min_pairs().div_ceil(self.plans.len().max(1)),
+        }
+    }
+
     /// Whether the arms are also compared on each plan separately. That is done when the plans are
     /// too few to represent other work.
-    pub(crate) fn compares_by_plan(&self) -> bool {
+    pub fn compares_by_plan(&self) -> bool {
         self.resampling_unit() == ResamplingUnit::Trial && self.plans.len() > 1
     }
 

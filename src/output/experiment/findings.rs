@@ -1,6 +1,6 @@
 //! States in sentences what an experiment's results show, and what they do not show.
 
-use ropewalk_experiment::{ArmComparison, ExperimentResults, ResamplingUnit};
+use ropewalk_experiment::{ArmComparison, ExperimentDesign, ExperimentResults, ResamplingUnit};
 use ropewalk_topology::{Versions, text};
 
 use super::measures::{COST, MEASURES, Measure, PASS_RATE, WALL_TIME};
@@ -87,6 +87,23 @@ fn describe_comparison(comparison: &ArmComparison) -> String {
     sentences
 }
 
+/// Says how many trials it takes for a difference between arms to be clear.
+pub fn trials_needed(design: &ExperimentDesign) -> String {
+    let overall = text::count(design.min_trials(), "trial");
+    let mut sentence = format!("a clear difference needs at least {overall} of each arm");
+    if design.plans.len() > 1 {
+        sentence += " on each plan";
+    }
+    if design.compares_by_plan() {
+        sentence += &format!(", or {} to show on a single plan", design.min_pairs());
+    }
+    format!(
+        "{sentence}; a difference that does not show in every pair needs more, and this experiment \
+         has {}",
+        design.trials
+    )
+}
+
 /// Returns the limitations of the findings, and what would remove them.
 pub fn caveats(results: &ExperimentResults) -> Vec<String> {
     let incomplete = (!results.complete).then(|| incomplete_caveat(results));
@@ -105,15 +122,7 @@ pub fn caveats_of_finished_trials(results: &ExperimentResults) -> Vec<String> {
         .iter()
         .any(|comparison| comparison.wall_ms.interval.is_none())
     {
-        caveats.push(match results.resampled_by {
-            ResamplingUnit::Trial => {
-                format!("an interval needs {} pairs of trials", design.min_pairs())
-            }
-            ResamplingUnit::Plan => format!(
-                "an interval needs pairs of trials on {} plans",
-                design.min_plans()
-            ),
-        });
+        caveats.push(trials_needed(design));
     }
     if !results.comparisons.is_empty() {
         let plans = if design.plans.len() == 1 {

@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use indicatif::ProgressBar;
 use ropewalk_actors::{RunUpdate, RunWatcher};
-use ropewalk_experiment::{Experiment, ResamplingUnit, TrialEvent};
+use ropewalk_experiment::{Experiment, TrialEvent};
 use ropewalk_render::escape_line;
 use ropewalk_topology::{Event, TrialSlot, text};
 
+use super::findings::trials_needed;
 use super::tables::trial_outcome;
 use crate::output::numbers::milliseconds;
 use crate::output::{live_bar, status};
@@ -51,16 +52,8 @@ pub fn introduction(experiment: &Experiment) -> String {
              more stops and goes on later, which a higher --usd avoids"
         );
     }
-    let pairs = design.plans.len() * design.trials as usize;
-    if design.arms.len() > 1
-        && design.resampling_unit() == ResamplingUnit::Trial
-        && pairs < design.min_pairs()
-    {
-        let trials = design.min_pairs().div_ceil(design.plans.len());
-        _ = writeln!(
-            output,
-            "note: no difference can be clear with fewer than {trials} trials"
-        );
+    if design.arms.len() > 1 && finished < design.run_count() {
+        _ = writeln!(output, "note: {}", trials_needed(design));
     }
     for notice in experiment.notices() {
         _ = writeln!(output, "note: {}", escape_line(notice));

@@ -231,10 +231,13 @@ fn trials_get_no_branch_and_are_not_the_repositorys_runs() {
 #[test]
 fn too_few_trials_give_no_clear_difference() {
     let project = project("echo $((ROPEWALK_ATTEMPT - 1)) > a");
-    let output = experiment(&project, &format!("trials = 1\n{TWO_ARMS}"), &[]).exits(0);
-    output
-        .prints("fewer than 7 trials")
+    let keys = format!("trials = 1\n{TWO_ARMS}");
+    let needed = "a clear difference needs at least 7 trials of each arm";
+    experiment(&project, &keys, &["--dry-run"]).prints(needed);
+    experiment(&project, &keys, &["--html", "../page"])
+        .exits(0)
         .prints("once and plain: no clear difference");
+    assert!(project.sh("cat ../page").contains(needed));
 }
 
 #[test]

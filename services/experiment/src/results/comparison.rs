@@ -354,6 +354,18 @@ mod tests {
     }
 
     #[test]
+    fn the_stated_number_of_trials_is_the_fewest_that_can_show_a_difference() {
+        for (arms, plans) in [(2, 1), (2, 2), (2, 6), (2, 7), (3, 1), (3, 4)] {
+            let is_clear = |trials: usize| {
+                let design = ExperimentDesign::numbered(arms, plans, trials as u32);
+                has_clear_difference(&compare(&design, |slot| (slot.arm == "0", 1, 1)))
+            };
+            let needed = ExperimentDesign::numbered(arms, plans, 1).min_trials();
+            assert!(is_clear(needed) && !is_clear(needed - 1), "{arms}, {plans}");
+        }
+    }
+
+    #[test]
     fn a_few_pairs_that_agree_do_not_prove_equal_pass_rates() {
         let comparison = compare(&ExperimentDesign::numbered(2, 1, 8), |_| (true, 1, 1)).remove(0);
         let interval = comparison.pass_rate.interval.unwrap();
