@@ -46,7 +46,7 @@ pub struct CheckExecution {
 impl CheckExecutor<'_> {
     /// Runs the check once. A check that fails is not an error, but one that is stopped is.
     pub async fn run(&self, check: &Check, worktree: &Worktree) -> Result<CheckExecution, Abort> {
-        self.run_observed(check, &[], worktree, &|_| {}).await
+        self.run_observed(check, &[], worktree, true, &|_| {}).await
     }
 
     /// Runs the check's `only` command on these tests. The names reach the command in a file, so no
@@ -57,16 +57,19 @@ impl CheckExecutor<'_> {
         tests: &[String],
         worktree: &Worktree,
     ) -> Result<CheckExecution, Abort> {
-        self.run_observed(check, tests, worktree, &|_| {}).await
+        self.run_observed(check, tests, worktree, true, &|_| {})
+            .await
     }
 
     /// Runs the whole check, or only `tests` if there are any. `on_output` gets the output as it
-    /// arrives, and has to redact it.
+    /// arrives, and has to redact it. Unless `is_protected` is set, the command may replace its
+    /// worktree's copies of protected files.
     pub(crate) async fn run_observed(
         &self,
         check: &Check,
         tests: &[String],
         worktree: &Worktree,
+        is_protected: bool,
         on_output: &(dyn Fn(&[u8]) + Sync),
     ) -> Result<CheckExecution, Abort> {
         let mut script = &check.run;
@@ -97,7 +100,11 @@ impl CheckExecutor<'_> {
             home_files: Vec::new(),
             service: None,
         };
-        let exit = worktree.run(command).await?;
+        let exit = if is_protected {
+            worktree.run(command).await?
+        } else {
+            worktree.run_unprotected(command).await?
+        };
         if exit == Exit::Stopped {
             return Err(Abort::Stopped);
         }

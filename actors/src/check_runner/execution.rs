@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use ropewalk_topology::{
     Check, CheckId, CheckOutcome, CheckOverlap, Digest, Evidence, Exit, Expect, Isolation, PathSet,
-    RefusedAccess, RepoPath, Run, Snapshot, TestResults, TestSummary, says_test_is_missing,
+    RefusedAccess, RepoPath, Role, Run, Snapshot, TestResults, TestSummary, says_test_is_missing,
 };
 use ropewalk_worktrees::{CommandResult, SetupCause, Worktree};
 
@@ -118,8 +118,13 @@ impl CheckRunner<'_> {
                 live_output.push(bytes);
             }
         };
+        // A trial's planner knows nothing of the hidden checks, and may have protected the very test
+        // files that such a check has to replace.
+        let is_drafted_trial =
+            |run: &Run| run.trial().is_some() && run.last_prompt(&Role::Planner).is_some();
+        let is_protected = !(check.hidden && context.journal.read(is_drafted_trial));
         let mut execution = checker
-            .run_observed(check, only, &worktree, &publish)
+            .run_observed(check, only, &worktree, is_protected, &publish)
             .await?;
         services.end(&mut execution.output);
         let concurrency = match lock {

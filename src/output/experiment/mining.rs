@@ -40,10 +40,12 @@ pub fn suite_summary(miner: &TaskMiner, dropped: usize) -> String {
         ),
         (kept, _) => format!(
             "{} kept, and {} dropped.\n  ropewalk experiment {}  # add your arms first\n  \
+             ropewalk experiment {}  # the planner's split against one agent\n  \
              ropewalk experiment {}  # the authors' patches against no fix\n",
             text::count(kept, "task"),
             text::count(dropped, "commit"),
             escape_line(miner.suite_file().display()),
+            escape_line(miner.planner_file().display()),
             escape_line(miner.controls_file().display()),
         ),
     }

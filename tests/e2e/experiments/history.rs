@@ -129,3 +129,42 @@ fn a_suite_is_refused_without_a_test_command_or_a_directory_of_its_own() {
         "NOTES\nlib.sh\ntests"
     );
 }
+
+/// A scripted planner that protects the old tests and splits the task in two, and a scripted worker.
+const PLANNING_AGENTS: &str = r#"
+agent = "coder"
+planner = "planner"
+agents.coder.command = """
+case $ROPEWALK_PACKAGE in
+  notes) echo doubled > NOTES ;;
+  *) echo 'echo $(($1 * 2))' > lib.sh ;;
+esac"""
+agents.planner.command = """
+! grep -e 'cp -RP' -e hidden/ || exit
+echo '{"usd": 0.1}' >> "$ROPEWALK_USAGE"
+echo 'protect = ["tests/**"]'
+echo 'packages = [{ id = "code", task = "t", writes = ["lib.sh"] },'
+echo '  { id = "notes", task = "t", writes = ["NOTES"] }]'"""
+"#;
+
+#[test]
+fn the_planners_split_is_compared_with_one_agent_on_the_same_hidden_tests() {
+    let project = project_with_history();
+    project.write("ropewalk.toml", PLANNING_AGENTS);
+    project
+        .ropewalk(&["experiment", "--from-history", "--test", RUN_TESTS])
+        .exits(0)
+        .prints("planner.toml");
+    project.sh("sed -i 's/trials = 3/trials = 1/' ../repository-suite/planner.toml");
+    let compare = |usd| {
+        let file = "../repository-suite/planner.toml";
+        project.ropewalk(&["experiment", file, "--json", "--usd", usd])
+    };
+    // The budget ends after the draft, so the trial resumes with the planner's protection in force.
+    compare("0.1").exits(3);
+    let arms = &compare("1").exits(0).json()["arms"];
+    assert_eq!(column(arms, "name"), json!(["one-agent", "planner"]));
+    assert_eq!(column(arms, "verified"), json!([1, 1]));
+    assert_eq!(column(arms, "attempts"), json!([1, 2]));
+    assert_eq!(column(arms, "usd_micros"), json!([0, 100_000]));
+}

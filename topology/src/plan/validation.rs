@@ -26,6 +26,39 @@ impl LayeredPlan {
         plan: &SettingsLayer,
         overrides: &[SettingsLayer],
     ) -> Result<Self, SettingsError> {
+        let mut draft = Self::without_packages(defaults, plan, overrides)?;
+        let top = overrides
+            .iter()
+            .rfind(|layer| !layer.file.packages.is_empty())
+            .unwrap_or(plan);
+        add_packages(&mut draft.plan, &draft.layers, top)?;
+        Ok(draft)
+    }
+
+    /// Like [`Self::stacked`], but leaves out the packages. A planner will draft others.
+    pub fn stacked_for_planner(
+        defaults: &[SettingsLayer],
+        plan: &SettingsLayer,
+        overrides: &[SettingsLayer],
+    ) -> Result<Self, SettingsError> {
+        let draft = Self::without_packages(defaults, plan, overrides)?;
+        for layer in &draft.layers {
+            layer.refuse_unknown_writers(&draft.plan)?;
+            layer.refuse_unknown_criterion_checks(&draft.plan)?;
+        }
+        if draft.plan.planner().is_none() {
+            let cause = "there is no agent to draft the packages";
+            let fix = "name an agent in `planner` or in `agent`";
+            return Err(plan.source.refuse(0..0, cause, fix));
+        }
+        draft.check_draftable()
+    }
+
+    fn without_packages(
+        defaults: &[SettingsLayer],
+        plan: &SettingsLayer,
+        overrides: &[SettingsLayer],
+    ) -> Result<Self, SettingsError> {
         let upper: Vec<SettingsLayer> = [plan].into_iter().chain(overrides).cloned().collect();
         let goal = upper
             .iter()
@@ -36,13 +69,7 @@ impl LayeredPlan {
             let fix = "add `goal = \"...\"` above the first table";
             return Err(plan.source.refuse(0..0, "the plan has no goal", fix));
         };
-        let mut draft = Self::of(goal, defaults, &upper)?;
-        let top = upper
-            .iter()
-            .rfind(|layer| !layer.file.packages.is_empty())
-            .unwrap_or(plan);
-        add_packages(&mut draft.plan, &draft.layers, top)?;
-        Ok(draft)
+        Self::of(goal, defaults, &upper)
     }
 
     /// Creates a plan from the defaults and a goal alone. A planner will add the packages.

@@ -50,6 +50,8 @@ pub(crate) struct Arm {
     pub bundle: Option<Bundle>,
     /// The arm's own settings, which override the plan. Later layers override earlier ones.
     pub overrides: Vec<SettingsLayer>,
+    /// Whether the arm has `packages = []`, so that a planner drafts the packages of each trial.
+    pub uses_planner: bool,
 }
 
 /// The file as serde reads it, before any validation.
@@ -82,6 +84,7 @@ impl Arm {
             name: name.to_owned(),
             bundle: None,
             overrides: Vec::new(),
+            uses_planner: false,
         }
     }
 }
@@ -233,9 +236,12 @@ fn parse_arms(
             return Err(source.refuse(value.span(), "an arm is a table", fix));
         };
         table.remove("name");
+        let packages = table.get("packages").and_then(|it| it.get_ref().as_array());
+        let uses_planner = packages.is_some_and(|packages| packages.is_empty());
         let layer = SettingsLayer::of_table(source.clone(), Spanned::new(value.span(), table))?;
         arms.push(Arm {
             overrides: vec![layer],
+            uses_planner,
             ..Arm::plain(source.id(&arm.name)?)
         });
     }

@@ -322,12 +322,15 @@ impl ExperimentDraft {
 impl NamedPlan {
     fn draft_for(&self, arm: &Arm, defaults: &[SettingsLayer]) -> Result<LayeredPlan, Error> {
         let name = &self.name;
-        let draft = LayeredPlan::stacked(defaults, &self.settings, &arm.overrides).map_err(
-            |mut error| {
-                error.cause += &format!(" (arm {} on {name})", arm.name);
-                error
-            },
-        )?;
+        let stack = if arm.uses_planner {
+            LayeredPlan::stacked_for_planner
+        } else {
+            LayeredPlan::stacked
+        };
+        let draft = stack(defaults, &self.settings, &arm.overrides).map_err(|mut error| {
+            error.cause += &format!(" (arm {} on {name})", arm.name);
+            error
+        })?;
         let Some(command) = &self.patch_command else {
             return Ok(draft);
         };

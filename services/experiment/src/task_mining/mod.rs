@@ -95,6 +95,11 @@ impl<'a> TaskMiner<'a> {
         self.directory.controls_file()
     }
 
+    /// Returns the path of the experiment that compares the planner's packages with one agent.
+    pub fn planner_file(&self) -> PathBuf {
+        self.directory.planner_file()
+    }
+
     /// Tries the next commit that might make a task. Returns `None` when no such commit is left, or
     /// when the runner is interrupted. The suite on disk is complete and usable after each call.
     pub async fn mine_next(

@@ -60,6 +60,10 @@ impl SuiteDirectory {
         self.root.join("controls.toml")
     }
 
+    pub fn planner_file(&self) -> PathBuf {
+        self.root.join("planner.toml")
+    }
+
     /// Writes a task's hidden tests, the patch that solves it, and its plan.
     pub fn write_task(
         &self,
@@ -96,9 +100,10 @@ impl SuiteDirectory {
         Ok(())
     }
 
-    /// Writes the suite and its control experiment, which both list `tasks`.
+    /// Writes the suite and the two ready-made experiments, which all list `tasks`.
     pub fn write_experiments(&self, tasks: &[MinedTask]) -> Result<(), Error> {
         write(&self.suite_file(), suite_toml(tasks))?;
+        write(&self.planner_file(), planner_toml(tasks))?;
         write(&self.controls_file(), self.controls_toml(tasks))
     }
 
@@ -181,6 +186,18 @@ fn suite_toml(tasks: &[MinedTask]) -> String {
         &comment,
         &json!({ "plans": plan_paths(tasks), "trials": 3 }),
     )
+}
+
+/// Returns an experiment that asks whether splitting a task is worth its cost.
+fn planner_toml(tasks: &[MinedTask]) -> String {
+    let experiment = json!({
+        "plans": plan_paths(tasks),
+        "trials": 3,
+        "arms": [{ "name": "one-agent" }, { "name": "planner", "packages": [] }],
+    });
+    let comment = "The project's agent does each task alone, or the planner first splits it into \
+                   packages.";
+    to_toml(comment, &experiment)
 }
 
 /// Returns the path of the task's plan, relative to the suite's directory.
