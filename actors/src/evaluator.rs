@@ -103,8 +103,13 @@ mod reader {
                 let repository = self.repository.clone();
                 let base = input.base().commit.clone();
                 let result = result.commit.clone();
-                let diff = move || repository.changes(&base, &result);
-                observations.changes = tokio::task::spawn_blocking(diff).await??;
+                let needs_size = input.plan().risk_class.is_some();
+                let compare = move || {
+                    let size = needs_size.then(|| repository.change_size(&base, &result));
+                    Ok::<_, Error>((repository.changes(&base, &result)?, size.transpose()?))
+                };
+                (observations.changes, observations.size) =
+                    tokio::task::spawn_blocking(compare).await??;
             }
             Ok(observations)
         }

@@ -176,7 +176,7 @@ export type Finding = {
   unproved?: boolean;
 };
 
-export type Gate = "collateral" | "completeness" | "criteria" | "integrity" | "judge" | "regression" | "target";
+export type Gate = "collateral" | "completeness" | "criteria" | "integrity" | "judge" | "regression" | "risk" | "target";
 
 export type GateResult = {
   gate: Gate;
@@ -575,4 +575,7 @@ export type WaitsFor = {
 } | {
   kind: "host_approval";
   hosts: Array<string>;
+} | {
+  kind: "risk_approval";
+  reason: string;
 };

@@ -59,7 +59,11 @@ pub async fn run(args: ApproveArgs, format: Format) -> CommandResult {
             text::list(&approval.hosts, usize::MAX)
         ));
     }
-    let grants_nothing = approval.packages.is_empty() && approval.hosts.is_empty();
+    if approval.accepts_risk() {
+        output::status_exact(&describe_risk(&approval.run));
+    }
+    let grants_nothing =
+        approval.packages.is_empty() && approval.hosts.is_empty() && !approval.accepts_risk();
     let needs_confirmation = !args.yes && !grants_nothing;
     if needs_confirmation && !output::confirm("Approve?").await {
         return Ok(ExitStatus::Failed);
@@ -96,6 +100,17 @@ fn describe(run: &Run, approval: &PackageApproval) -> String {
             &format!("\nThe approval takes effect once the attempt of {owner} has ended.");
     }
     description
+}
+
+fn describe_risk(run: &Run) -> String {
+    let mut description = "Every check passes, but the result exceeds its risk class:\n".to_owned();
+    for bound in run.exceeded_bounds() {
+        description += &format!("  {bound}\n");
+    }
+    let id = run.id().short();
+    format!(
+        "{description}`ropewalk diff {id}` shows it. Once approved, it is verified and delivered."
+    )
 }
 
 fn describe_question(grant: &Approval, question: &str) -> String {

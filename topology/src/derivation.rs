@@ -31,6 +31,9 @@ pub struct Derivation {
     /// The judge's opinion of the earlier result. It stands for a rebase that launches no agent,
     /// unless a criterion rests on the judge.
     pub judgement: Option<ReviewOpinion>,
+    /// Whether the operator accepted the earlier result although it exceeded its risk class.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub is_risk_approved: bool,
     /// The conversation that each session's agent program continues.
     pub conversations: Vec<(SessionId, SavedConversation)>,
 }

@@ -64,8 +64,8 @@ pub use junit::{
 pub use plan::{
     Agent, AgentKind, Allowlist, Assignee, BaseCommit, Check, ContentFilter, Criterion, Expect,
     Item, JudgeSetting, LayeredPlan, Limits, MAX_SOURCE_BYTES, ManagerDirective, McpServer,
-    McpTransport, Overlap, Package, Plan, PromptPart, PromptSettings, SettingsError, SettingsFile,
-    SettingsLayer, SettingsOrigin, Topology, Violation, WriteDenial, plan_schema,
+    McpTransport, Overlap, Package, Plan, PromptPart, PromptSettings, RiskClass, SettingsError,
+    SettingsFile, SettingsLayer, SettingsOrigin, Topology, Violation, WriteDenial, plan_schema,
 };
 pub use prompts::{ConflictDiffs, LastAttempt};
 pub use report::{AgentReport, CandidatesReport, CheckReport, PackageReport, Report, TestCounts};

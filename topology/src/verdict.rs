@@ -42,6 +42,9 @@ pub enum EvaluatorGate {
     /// Each of the plan's criteria has evidence that it is met. A plan without criteria does not
     /// have this gate.
     Criteria,
+    /// The result is within its risk class, or the operator has approved it. A run without a risk
+    /// class does not have this gate.
+    Risk,
 }
 
 /// A conclusion that is drawn from evidence. The values are ordered from best to worst.

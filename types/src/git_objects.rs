@@ -52,6 +52,15 @@ pub struct PathChange {
     pub kind: ChangeKind,
 }
 
+/// How large a change is, and which of its paths a person cannot review as text.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct ChangeSize {
+    /// The added lines plus the removed lines. A very long line counts more than once.
+    pub lines: usize,
+    /// The changed paths that are binary files, LFS files, symlinks or submodules.
+    pub not_text: Vec<RepoPath>,
+}
+
 /// How a file differs between two trees.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]

@@ -31,7 +31,7 @@ pub use cost::{AmountError, Cost, Usd};
 pub use digest::Digest;
 pub use edits::{EditedFile, Edits};
 pub use git_objects::{
-    ChangeKind, CommitId, ConflictMarker, PathChange, PathContent, Snapshot, TreeId,
+    ChangeKind, ChangeSize, CommitId, ConflictMarker, PathChange, PathContent, Snapshot, TreeId,
 };
 pub use grants::{Grants, Host, HostError, WorktreeSpec};
 pub use ids::{CheckId, PackageId, Role, RunId, SessionId, SessionIdError};

@@ -2,24 +2,11 @@
 //! worker edits one of them, setup runs with fewer permissions.
 
 use ropewalk_git::EntryKind;
+use ropewalk_types::paths::MANIFESTS_AND_LOCKFILES;
 use ropewalk_types::{PathSet, shell};
 
 use crate::config::WorktreeConfig;
 use crate::error::Result;
-
-const MANIFESTS_AND_LOCKFILES: &[&str] = &[
-    "**/{Cargo.toml,Cargo.lock,rust-toolchain,rust-toolchain.toml}",
-    "**/{package.json,package-lock.json,npm-shrinkwrap.json}",
-    "**/{yarn.lock,pnpm-lock.yaml,pnpm-workspace.yaml}",
-    "**/{bun.lock,bun.lockb,deno.json,deno.lock,.npmrc,.yarnrc.yml,.nvmrc}",
-    "**/{pyproject.toml,setup.py,setup.cfg,*requirements*.txt,requirements/*.txt,constraints.txt}",
-    "**/{Pipfile,Pipfile.lock,poetry.lock,uv.lock,pdm.lock,environment.yml,.python-version}",
-    "**/{go.mod,go.sum,go.work,Gemfile,Gemfile.lock,*.gemspec,composer.json,composer.lock}",
-    "**/{pom.xml,build.gradle,build.gradle.kts}",
-    "**/{settings.gradle,settings.gradle.kts,libs.versions.toml}",
-    "**/{mix.exs,mix.lock,*.csproj,packages.lock.json,Package.swift,Package.resolved}",
-    "**/{pubspec.yaml,pubspec.lock,vcpkg.json,conanfile.txt,conanfile.py,.tool-versions}",
-];
 
 const INTERPRETERS: [&str; 9] = [
     ".", "source", "sh", "bash", "node", "perl", "python", "python3", "ruby",

@@ -76,17 +76,18 @@ impl Repository {
         let Some(entry) = entry.filter(|entry| entry.mode.is_file()) else {
             return Ok(None);
         };
-        self.objects.with_content(entry.id, |content| {
-            let is_pointer =
-                content.len() < MAX_POINTER_BYTES && content.starts_with(b"version https://");
-            if !is_pointer {
-                return None;
-            }
-            let id = content
-                .lines()
-                .find_map(|line| line.strip_prefix(b"oid sha256:"))?;
-            (id.len() == 64 && id.iter().all(u8::is_ascii_hexdigit))
-                .then(|| id.to_str_lossy().into_owned())
-        })
+        self.objects.with_content(entry.id, lfs_object_id)
     }
+}
+
+/// Returns the SHA-256 that an LFS pointer file refers to, or `None` for any other content.
+pub(crate) fn lfs_object_id(content: &[u8]) -> Option<String> {
+    let is_pointer = content.len() < MAX_POINTER_BYTES && content.starts_with(b"version http");
+    if !is_pointer {
+        return None;
+    }
+    let id = content
+        .lines()
+        .find_map(|line| line.strip_prefix(b"oid sha256:"))?;
+    (id.len() == 64 && id.iter().all(u8::is_ascii_hexdigit)).then(|| id.to_str_lossy().into_owned())
 }

@@ -28,6 +28,7 @@ mod repository;
 
 // Operations. Each module adds methods to `Repository`.
 mod capture;
+mod change_size;
 mod commit;
 mod convert;
 mod fast_forward;

@@ -115,6 +115,25 @@ impl Repository {
         Ok(self.git().optional_text(&arguments)?.is_some())
     }
 
+    /// Whether `commit` is in the history of `HEAD`, of a tag, or of a branch that Ropewalk did not
+    /// make.
+    pub fn is_in_users_history(&self, commit: &CommitId) -> Result<bool> {
+        let first_other_commit = self.git().text(&[
+            "rev-list",
+            "--max-count=1",
+            commit.as_str(),
+            "--not",
+            "--exclude=ropewalk/*",
+            "--branches",
+            "--exclude=*/ropewalk/*",
+            "--remotes",
+            "--tags",
+            "HEAD",
+            "--",
+        ])?;
+        Ok(first_other_commit.is_empty())
+    }
+
     /// Deletes every ref under `refs/ropewalk/<run>/` for each of these runs. It deletes no branch.
     pub fn delete_run_refs(&self, runs: &[RunId]) -> Result<()> {
         if runs.is_empty() {

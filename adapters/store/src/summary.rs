@@ -75,6 +75,11 @@ pub enum WaitsFor {
         /// The hosts that the check tried to reach.
         hosts: Vec<String>,
     },
+    /// The result exceeds its risk class, and is verified only if the operator approves it.
+    RiskApproval {
+        /// A description of the first bound that the result exceeds.
+        reason: String,
+    },
 }
 
 impl WaitsFor {
@@ -86,6 +91,7 @@ impl WaitsFor {
         Self::answer(run)
             .or_else(|| Self::change_approval(run))
             .or_else(|| Self::host_approval(run))
+            .or_else(|| Self::risk_approval(run))
     }
 
     fn answer(run: &Run) -> Option<Self> {
@@ -113,6 +119,11 @@ impl WaitsFor {
         let hosts = run.hosts_awaiting_approval();
         let hosts: Vec<String> = hosts.iter().map(ToString::to_string).collect();
         (!hosts.is_empty()).then_some(Self::HostApproval { hosts })
+    }
+
+    fn risk_approval(run: &Run) -> Option<Self> {
+        let reason = text::first_line(run.exceeded_bounds().first()?, MAX_QUESTION_LENGTH);
+        Some(Self::RiskApproval { reason })
     }
 }
 

@@ -93,6 +93,8 @@ function describe(waitsFor: WaitsFor): string {
       return `The change of ${waitsFor.package} needs your approval.`;
     case "host_approval":
       return `A check needs your approval to reach ${waitsFor.hosts.join(", ")}.`;
+    case "risk_approval":
+      return `The operator has to approve this run, because ${waitsFor.reason}.`;
   }
 }
 

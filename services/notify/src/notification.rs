@@ -113,6 +113,10 @@ impl Notification {
                     format!("A check needs your approval to reach {hosts}."),
                 )
             }
+            WaitsFor::RiskApproval { reason } => (
+                None,
+                format!("The operator has to approve it, because {reason}."),
+            ),
         };
         let news = format!("needs you. {need}");
         Self {

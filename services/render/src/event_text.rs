@@ -110,6 +110,9 @@ pub fn describe_event(run: &Run, event: &Event) -> String {
                 text::list(hosts, usize::MAX)
             )
         }
+        Event::RiskApproved { .. } => {
+            "the operator approved the result, which exceeds its risk class".to_owned()
+        }
         Event::ChecksReopened { checks } => {
             format!(
                 "the user asked for these checks to run again: {}",

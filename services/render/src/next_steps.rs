@@ -146,6 +146,10 @@ fn approvals(run: &Run) -> Vec<Step> {
             "grant that and check again",
         ));
     }
+    if run.result_awaiting_approval().is_some() {
+        let purpose = "accept the result, which only the operator may do";
+        steps.push((format!("ropewalk approve {id}"), purpose));
+    }
     let first_approval = run
         .awaiting_approval()
         .into_iter()

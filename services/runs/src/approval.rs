@@ -20,8 +20,8 @@ pub struct PreparedApproval {
     pub packages: Vec<PackageApproval>,
     /// The hosts that every command of the run gets.
     pub hosts: Vec<Host>,
-    /// The event that grants `hosts`.
-    host_grant: Option<Event>,
+    /// The event that grants `hosts`, or that accepts a result which exceeds its risk class.
+    run_event: Option<Event>,
     pub(crate) request: ApproveRequest,
     /// How many events the log had in that state.
     pub(crate) log_len: usize,
@@ -40,8 +40,8 @@ pub struct PackageApproval {
 }
 
 impl PreparedApproval {
-    /// Works out what `request` grants. A request that names nothing grants the hosts that the
-    /// checks were refused, unless a package is waiting.
+    /// Works out what `request` grants. Unless a package is waiting, a request that names nothing
+    /// grants the hosts that the checks were refused, or accepts a result that exceeds its class.
     pub(crate) fn new(
         run: Run,
         mut request: ApproveRequest,
@@ -52,6 +52,15 @@ impl PreparedApproval {
         }
         check_reviewed(&run, &request)?;
         let names_package = request.package.is_some() || request.answer.is_some();
+        let names_nothing =
+            !names_package && request.hosts.is_empty() && request.reviewed.is_empty();
+        if names_nothing && let Some(tree) = run.result_awaiting_approval().cloned() {
+            request.tree = Some(tree.clone());
+            return Ok(Self {
+                run_event: Some(Event::RiskApproved { tree }),
+                ..Self::unchecked(run, request, log_len)
+            });
+        }
         let packages = match PackageApproval::all(&run, &request) {
             _ if !request.hosts.is_empty() && !names_package => Vec::new(),
             Err(ServiceError::CannotApprove(ApprovalError::NothingWaits))
@@ -79,16 +88,16 @@ impl PreparedApproval {
             }
         }
         let hosts = request.hosts.clone();
-        let mut host_grant = None;
+        let mut run_event = None;
         if !hosts.is_empty() {
             let event = run.host_grant_request(hosts.clone());
-            host_grant = Some(event.map_err(ServiceError::CannotApprove)?);
+            run_event = Some(event.map_err(ServiceError::CannotApprove)?);
         }
         Ok(Self {
             run,
             packages,
             hosts,
-            host_grant,
+            run_event,
             request,
             log_len,
         })
@@ -100,13 +109,18 @@ impl PreparedApproval {
             run,
             packages: Vec::new(),
             hosts: request.hosts.clone(),
-            host_grant: None,
+            run_event: None,
             request,
             log_len,
         }
     }
 
-    /// Fails if a package in a later state of the run no longer waits with what the user saw.
+    /// Whether the approval accepts a result that exceeds its risk class.
+    pub fn accepts_risk(&self) -> bool {
+        matches!(self.run_event, Some(Event::RiskApproved { .. }))
+    }
+
+    /// Fails if a later state of the run no longer waits with what the user saw.
     pub(crate) fn check_applies_to(&self, run: &Run) -> Result<(), ServiceError> {
         check_reviewed(run, &self.request)
     }
@@ -115,14 +129,14 @@ impl PreparedApproval {
     pub(crate) fn events(&self) -> Vec<Event> {
         // Hosts can be granted only to a finished run, and the other events reopen it.
         let of_packages = self.packages.iter().map(|package| &package.event);
-        self.host_grant.iter().chain(of_packages).cloned().collect()
+        self.run_event.iter().chain(of_packages).cloned().collect()
     }
 
     /// Whether a later version of the log has recorded every part of the approval.
     pub(crate) fn is_recorded_in(&self, log: &[EventRecord]) -> bool {
         let new_records = &log[self.log_len..];
         let is_recorded = |event: &Event| new_records.iter().any(|record| record.event == *event);
-        self.host_grant.iter().all(is_recorded)
+        self.run_event.iter().all(is_recorded)
             && self.packages.iter().all(|package| {
                 new_records
                     .iter()
@@ -132,6 +146,9 @@ impl PreparedApproval {
 }
 
 fn check_reviewed(run: &Run, request: &ApproveRequest) -> Result<(), ServiceError> {
+    if request.tree.is_some() && request.tree.as_ref() != run.result_awaiting_approval() {
+        return Err(ServiceError::CannotApprove(ApprovalError::ResultReplaced));
+    }
     for (package, reviewed) in &request.reviewed {
         run.check_reviewed(&require_package(run, package)?, *reviewed)
             .map_err(ServiceError::CannotApprove)?;

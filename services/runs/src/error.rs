@@ -34,9 +34,9 @@ pub enum ServiceError {
     /// The operator's policy does not allow the request.
     #[error("{0}")]
     Forbidden(PolicyViolation),
-    /// A tenant has asked for something that affects every tenant.
-    #[error("only the operator may do that, because it affects every tenant")]
-    OperatorOnly,
+    /// A tenant has asked to do this, which only the operator may do.
+    #[error("only the operator may {0}")]
+    OperatorOnly(&'static str),
     /// The submission's key was used before, for this different run.
     #[error("this key made run {}, which has another plan, repository or delivery", .0.short())]
     KeyTaken(RunId),
@@ -76,7 +76,7 @@ impl From<ServiceError> for Error {
                 "ask for less, or ask the operator to change `{}`",
                 violation.key
             ),
-            ServiceError::OperatorOnly => "use the operator's token",
+            ServiceError::OperatorOnly(_) => "use the operator's token",
             ServiceError::KeyTaken(_) => "use a new key",
             ServiceError::QueueFull(_) => "try again later",
             ServiceError::OverDailyCap => {
@@ -91,9 +91,9 @@ impl From<ServiceError> for Error {
 
 fn approval_hint(cause: &ApprovalError) -> &'static str {
     match cause {
-        ApprovalError::NothingWaits | ApprovalError::NothingAsked => {
-            "`ropewalk show` has the run's state"
-        }
+        ApprovalError::NothingWaits
+        | ApprovalError::NothingAsked
+        | ApprovalError::ResultReplaced => "`ropewalk show` has the run's state",
         ApprovalError::NotFinished => "wait for the run to finish, and then approve the host",
         ApprovalError::SeveralAsked => "name it with `--package ID`",
         ApprovalError::NotWaiting(_) => {

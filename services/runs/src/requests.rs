@@ -10,7 +10,7 @@ use ropewalk_actors::{Error, RunInput};
 use ropewalk_git::Repository;
 use ropewalk_store::RunEntry;
 use ropewalk_topology::{
-    CommitId, Digest, Event, Host, LimitsChange, Run, RunId, SettingsOrigin, Usd,
+    CommitId, Digest, Event, Host, LimitsChange, Run, RunId, SettingsOrigin, TreeId, Usd,
 };
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -177,7 +177,8 @@ pub struct ListResponse {
     pub runs: Vec<RunEntry>,
 }
 
-/// An answer to an agent's question, or permission to keep a change or to reach hosts.
+/// An answer to an agent's question, or permission to keep a change, to reach hosts or to exceed
+/// a risk class.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 #[schema(as = Approve)]
@@ -201,6 +202,11 @@ pub struct ApproveRequest {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schema(value_type = BTreeMap<String, String>)]
     pub reviewed: BTreeMap<String, Digest>,
+    /// The tree of the result that the user saw, which exceeds its risk class. If this is given, the
+    /// request is refused unless that very result is waiting.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>)]
+    pub tree: Option<TreeId>,
 }
 
 /// The user's words for a package's agent.

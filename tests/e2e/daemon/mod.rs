@@ -8,6 +8,7 @@ mod pause;
 mod pull_requests;
 mod queue;
 mod rate_limit;
+mod risk_classes;
 mod soak;
 mod takeover;
 mod tenants;

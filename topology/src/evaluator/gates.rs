@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::{EvaluationInput, EvaluatorObservations};
 use crate::{
     Allowlist, Assessment, ChangeKind, CheckId, CheckStatus, Evidence, Expect, FailureReason,
-    Finding, PackageStatus, PathChange, RepoPath, StopReason, TestBaseline, text,
+    Finding, PackageStatus, PathChange, RepoPath, RiskClass, StopReason, TestBaseline, text,
 };
 
 impl Finding {
@@ -234,6 +234,31 @@ impl EvaluationInput {
             ),
             None => Finding::new(Assessment::Unknown, "the judge gave no verdict".to_owned()),
         }]
+    }
+
+    /// A result that exceeds its class is unknown, because the operator has yet to decide on it.
+    pub(super) fn risk(
+        &self,
+        class: &RiskClass,
+        observations: &EvaluatorObservations,
+    ) -> Vec<Finding> {
+        let Some(size) = &observations.size else {
+            let text = "there is no result to measure".to_owned();
+            return vec![Finding::new(Assessment::Unknown, text)];
+        };
+        let exceeded = class.exceeded_bounds(&observations.changes, size);
+        if exceeded.is_empty() {
+            let text = format!("the result is within the risk class {}", class.name);
+            return vec![Finding::new(Assessment::Pass, text)];
+        }
+        let finding = |text| {
+            if self.is_risk_approved {
+                Finding::new(Assessment::Pass, format!("approved, although {text}"))
+            } else {
+                Finding::new(Assessment::Unknown, text)
+            }
+        };
+        exceeded.into_iter().map(finding).collect()
     }
 
     pub(super) fn completeness(&self) -> Vec<Finding> {

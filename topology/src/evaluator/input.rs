@@ -25,6 +25,8 @@ pub struct EvaluationInput {
     pub(super) stop_reason: Option<StopReason>,
     /// `None` until the judge has given its opinion of the merged tree.
     pub(super) judgement: Option<Judgement>,
+    /// Whether the operator has accepted the result although it exceeds the risk class.
+    pub(super) is_risk_approved: bool,
     /// The last objection that the judge made to an earlier tree.
     last_objection: Option<Arc<str>>,
     /// What the user has asked of the packages beyond the plan.
@@ -61,6 +63,7 @@ impl Run {
             evidence: self.evidence.clone(),
             stop_reason: self.stop_reason().cloned(),
             judgement: self.judgement().cloned(),
+            is_risk_approved: self.is_risk_approved(),
             last_objection: self.objections.last().map(|last| last.text.clone()),
             user_requests: self
                 .passed()

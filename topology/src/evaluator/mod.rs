@@ -11,8 +11,8 @@ use std::collections::HashMap;
 pub use input::EvaluationInput;
 
 use crate::{
-    Assessment, CheckOutcome, Digest, Evaluation, EvaluatorGate, EvaluatorGateResult, Evidence,
-    Finding, PathChange, Snapshot, TestResults, TestRun, Verdict,
+    Assessment, ChangeSize, CheckOutcome, Digest, Evaluation, EvaluatorGate, EvaluatorGateResult,
+    Evidence, Finding, PathChange, Snapshot, TestResults, TestRun, Verdict,
 };
 
 /// The version of the evaluator's rules. Raise it when the same evidence could get another verdict.
@@ -24,6 +24,8 @@ pub const EVALUATOR_VERSION: u32 = 2;
 pub struct EvaluatorObservations {
     /// The difference between the base and the result.
     pub changes: Vec<PathChange>,
+    /// The size of that difference. It is measured only if the plan has a risk class.
+    pub size: Option<ChangeSize>,
     /// The artifacts that [`EvaluationInput::test_reports`] names.
     pub test_reports: HashMap<Digest, TestResults>,
 }
@@ -93,6 +95,10 @@ impl EvaluationInput {
         if !criteria.is_empty() {
             let findings = criteria::summary(&criteria);
             gates.push(EvaluatorGateResult::new(EvaluatorGate::Criteria, findings));
+        }
+        if let Some(class) = &self.plan.risk_class {
+            let findings = self.risk(class, observations);
+            gates.push(EvaluatorGateResult::new(EvaluatorGate::Risk, findings));
         }
 
         let deciding = gates

@@ -149,6 +149,11 @@ pub enum Event {
         /// The checks whose evidence is discarded, because they were refused a host.
         checks: Vec<CheckId>,
     },
+    /// The operator accepted a result that exceeds the plan's risk class.
+    RiskApproved {
+        /// The tree of that result. The approval holds for no other.
+        tree: TreeId,
+    },
     /// The user accepted a package's last change, including any conflict markers in it.
     AllowlistAmended {
         /// The package whose change is accepted.
@@ -505,6 +510,7 @@ impl Event {
             | Self::LimitsAmended { .. }
             | Self::ChecksReopened { .. }
             | Self::HostsGranted { .. }
+            | Self::RiskApproved { .. }
             | Self::AllowlistAmended { .. }
             | Self::QuestionAnswered { .. }
             | Self::MessageSent(_)
@@ -563,6 +569,7 @@ impl Event {
             | Self::LimitsAmended { .. }
             | Self::ChecksReopened { .. }
             | Self::HostsGranted { .. }
+            | Self::RiskApproved { .. }
             | Self::AllowlistAmended { .. }
             | Self::MessageSent(_)
             | Self::ChangeSubmitted { .. }

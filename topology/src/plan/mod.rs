@@ -20,6 +20,7 @@ mod packages;
 mod planner_draft;
 mod project_updates;
 mod prompt_settings;
+mod risk_class;
 mod schema;
 mod services;
 mod settings_file;
@@ -49,6 +50,7 @@ pub(crate) use mcp::TOOL_SEPARATOR;
 pub use mcp::{McpServer, McpTransport};
 pub(crate) use planner_draft::answer_as_file;
 pub use prompt_settings::{PromptPart, PromptSettings};
+pub use risk_class::RiskClass;
 pub use schema::plan_schema;
 pub use settings_file::{MAX_SOURCE_BYTES, SettingsError, SettingsFile, SettingsOrigin};
 pub use topology::Topology;
@@ -124,6 +126,9 @@ pub struct Plan {
     /// The ids of the `[[packages]]` tables whose `each` matched nothing at the base.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unmatched: Vec<PackageId>,
+    /// The bounds that the queue's policy sets on the result. No settings file can set them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub risk_class: Option<RiskClass>,
 }
 
 /// Whether a model has to accept the result.

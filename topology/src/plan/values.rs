@@ -59,7 +59,8 @@ impl SettingsFile {
         }
     }
 
-    pub(super) fn command(&self, command: &Text) -> Result<String, SettingsError> {
+    /// Validates a shell command.
+    pub fn command(&self, command: &Text) -> Result<String, SettingsError> {
         // Linux takes at most 128 KiB in one argument.
         let problem = match command.get_ref() {
             text if text.trim().is_empty() => "is empty",

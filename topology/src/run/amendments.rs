@@ -40,6 +40,9 @@ pub enum ApprovalError {
     /// The user approved a change or answered a question that is no longer the one that waits.
     #[error("package {0} has a newer change or question than the one that you saw")]
     Replaced(PackageId),
+    /// The user approved a result that is not the one that waits.
+    #[error("the result that you saw is no longer waiting for an approval")]
+    ResultReplaced,
     /// The path is protected, or belongs to a package that writes a test.
     #[error("{0}, and no approval lifts that")]
     Forbidden(Violation),

@@ -217,6 +217,7 @@ impl Run {
             dropped: self.dropped(),
             edges: self.graph.edges_added_by_run().collect(),
             judgement: self.judgement().map(|judgement| judgement.opinion.clone()),
+            is_risk_approved: self.is_risk_approved(),
             conversations: conversations.collect(),
         }
     }

@@ -24,6 +24,7 @@ mod recheck;
 mod reducer;
 mod retries;
 mod reviews;
+mod risk_approval;
 mod sample;
 mod saved_conversations;
 mod schedule;
@@ -108,6 +109,8 @@ pub struct Run {
     judgements: HashMap<TreeId, Judgement>,
     /// The judge's objections that were sent back, oldest first.
     pub(crate) objections: Vec<Objection>,
+    /// The latest result that the operator has accepted although it exceeds the risk class.
+    approved_tree: Option<TreeId>,
     pub(crate) closing: Option<Closing>,
     lesson_tracker: LessonTracker,
 }
@@ -165,6 +168,7 @@ impl Run {
             is_feedback_routed: false,
             judgements: HashMap::new(),
             objections: Vec::new(),
+            approved_tree: None,
             closing: None,
         })
     }

@@ -87,6 +87,7 @@ impl Run {
             && !self.is_verified()
             && self.judgement().is_some()
             && self.is_green()
+            && self.result_awaiting_approval().is_none()
     }
 
     /// Reopens the run, and has the packages retried with the judge's objection in their prompts.

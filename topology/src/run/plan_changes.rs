@@ -151,6 +151,7 @@ impl Run {
                 plan.agents.clone(),
                 plan.mcp.clone(),
                 plan.limits,
+                plan.risk_class.clone(),
             )
         };
         require(

@@ -157,6 +157,7 @@ impl Run {
                 attempts,
             } => self.amend_limits(*usd_micros, *attempts)?,
             Event::HostsGranted { hosts, checks } => self.grant_hosts(hosts, checks)?,
+            Event::RiskApproved { tree } => self.approve_risk(tree)?,
             Event::ChecksReopened { checks } => self.reopen_checks(checks)?,
             Event::AllowlistAmended { package, paths, .. } => {
                 self.amend_allowlist(package, paths)?

@@ -1,5 +1,6 @@
 //! Paths in a repository, and the patterns that describe sets of paths.
 
+mod dependency_files;
 mod expansion_limits;
 mod glob;
 mod path;
@@ -7,6 +8,7 @@ mod pattern;
 mod search;
 mod test_files;
 
+pub use dependency_files::MANIFESTS_AND_LOCKFILES;
 pub use expansion_limits::ExpansionBudget;
 pub use glob::Glob;
 pub use path::{PathError, RepoPath};

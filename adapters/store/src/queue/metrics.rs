@@ -212,7 +212,9 @@ fn amended_budget(event: &Event) -> Option<Usd> {
 fn intervention_counter(event: &Event) -> Option<&'static str> {
     Some(match event {
         Event::QuestionAnswered { .. } => "answers",
-        Event::AllowlistAmended { .. } | Event::HostsGranted { .. } => "approvals",
+        Event::AllowlistAmended { .. }
+        | Event::HostsGranted { .. }
+        | Event::RiskApproved { .. } => "approvals",
         Event::MessageSent(_) => "messages",
         Event::ChangeSubmitted { .. } => "edits",
         Event::LimitsAmended { .. } => "limit changes",

@@ -65,6 +65,10 @@ impl LocalRunService {
         stored: &StoredRun,
         approval: &PreparedApproval,
     ) -> Result<RequestOutcome, ServiceError> {
+        if approval.accepts_risk() && !self.caller.is_operator() {
+            let what = "approve a result that exceeds its risk class";
+            return Err(ServiceError::OperatorOnly(what));
+        }
         approval.check_applies_to(&stored.run)?;
         let outcome = self.post_and_continue(stored, &approval.events()).await?;
         // The other process drops a request that has stopped making sense.

@@ -177,8 +177,7 @@ impl LocalRunService {
             }
         }
         let policy = policy::current(&self.store).await?;
-        policy.add_forbidden_paths(&job.tenant, Arc::make_mut(&mut validated.plan));
-        self.enforce(policy.check_run(&job, &validated.plan, validated.plan.limits))
+        self.apply_policy(&policy, &job, &new.repository, &mut validated)
             .await?;
 
         let first_record = EventRecord::first(new.id.clone(), validated, now_ms());

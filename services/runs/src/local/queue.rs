@@ -31,7 +31,8 @@ impl LocalRunService {
     /// Returns the store for a change that affects every tenant, which only the operator may make.
     pub(super) fn store_for_operator(&self) -> Result<&Store, ServiceError> {
         if !self.caller.is_operator() {
-            return Err(ServiceError::OperatorOnly);
+            let what = "do that, because it affects every tenant";
+            return Err(ServiceError::OperatorOnly(what));
         }
         Ok(&self.store)
     }

@@ -41,11 +41,11 @@ impl LocalRunService {
         self.enforce(policy.check_repository(&self.caller, &request.repository))
             .await?;
         let opened = self.open_repository(request)?;
-        let validated = self.validate(&opened, request, Purpose::Preview).await?;
+        let mut validated = self.validate(&opened, request, Purpose::Preview).await?;
         // A run that this service's driver would start is not subject to the queue's policy.
         if self.driver.is_none() {
             let job = self.job_for(request, &opened);
-            self.enforce(policy.check_run(&job, &validated.plan, validated.plan.limits))
+            self.apply_policy(&policy, &job, &opened.repository, &mut validated)
                 .await?;
         }
         Ok(validated)
@@ -80,7 +80,6 @@ impl LocalRunService {
 
         let opened = self.open_repository(&request)?;
         let mut validated = self.validate(&opened, &request, Purpose::NewRun).await?;
-        policy.add_forbidden_paths(&self.caller, Arc::make_mut(&mut validated.plan));
         let pull_request = if options.pull_request {
             let base = &validated.base.commit;
             let into = options.into.as_deref();
@@ -95,7 +94,7 @@ impl LocalRunService {
             pull_request,
             ..self.job_for(&request, &opened)
         };
-        self.enforce(policy.check_run(&job, &validated.plan, validated.plan.limits))
+        self.apply_policy(&policy, &job, &opened.repository, &mut validated)
             .await?;
 
         pin_images(&mut validated, &self.store).await?;
@@ -104,6 +103,20 @@ impl LocalRunService {
             .enqueue(&request, &opened.repository, &first_record, &job, &policy)
             .await?;
         to_response(enqueued, id)
+    }
+
+    /// Adds the policy's restrictions to a run that is about to be queued, and checks the run.
+    pub(super) async fn apply_policy(
+        &self,
+        policy: &QueuePolicy,
+        job: &QueuedJob,
+        repository: &Repository,
+        validated: &mut ValidatedRun,
+    ) -> Result<(), ServiceError> {
+        policy.restrict_plan(job, Arc::make_mut(&mut validated.plan));
+        self.enforce(policy.check_run(job, &validated.plan, validated.plan.limits))
+            .await?;
+        Ok(block_in_place(|| check_base(repository, validated))?)
     }
 
     /// Describes a request for the queue, apart from its pull request.
@@ -240,6 +253,26 @@ impl LocalRunService {
         }
         Ok(enqueued)
     }
+}
+
+/// Refuses to start a run that has a risk class from the work of another run. The class bounds only
+/// the difference from the base, but the pushed branch would hold that other work too.
+fn check_base(repository: &Repository, validated: &ValidatedRun) -> Result<(), Error> {
+    let Some(class) = &validated.plan.risk_class else {
+        return Ok(());
+    };
+    let base = &validated.base.commit;
+    if repository.is_in_users_history(base)? {
+        return Ok(());
+    }
+    Err(Error::refused(
+        format!(
+            "a run in the risk class {} cannot start from {base}, which is on no branch or tag \
+             apart from Ropewalk's own",
+            class.name
+        ),
+        "start from one of the repository's own branches, or revise the run that made the commit",
+    ))
 }
 
 /// Identifies what was submitted under a key. It covers the request and not the validated plan, so

@@ -85,7 +85,7 @@ impl From<ServiceError> for Problem {
                 return Self::new(409, cause, "the run's report has its state");
             }
             ServiceError::Other(error) => return error.into(),
-            ServiceError::Forbidden(_) | ServiceError::OperatorOnly => 403,
+            ServiceError::Forbidden(_) | ServiceError::OperatorOnly(_) => 403,
             ServiceError::AlreadyFinished(_)
             | ServiceError::NotDriven
             | ServiceError::CannotSteer(_)

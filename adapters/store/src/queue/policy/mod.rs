@@ -3,6 +3,7 @@
 mod deserialize;
 mod forge;
 mod intake;
+mod risk_class;
 mod tenant;
 mod violation;
 mod webhook;
@@ -71,6 +72,9 @@ impl QueuePolicy {
             ));
         }
         policy.validate_intake(file)?;
+        for tenant in policy.tenants.values() {
+            tenant.risk_classes.validate(file, &tenant.repositories)?;
+        }
         Ok(policy)
     }
 
@@ -135,11 +139,12 @@ impl QueuePolicy {
         self.check_tenant(tenant, |policy| policy.check_repository(repository))
     }
 
-    /// Adds the paths that the tenant must not change to the plan's `forbid`. Neither the plan, nor
-    /// a planner, nor an approval can then allow them.
-    pub fn add_forbidden_paths(&self, tenant: &Tenant, plan: &mut Plan) {
-        if let Some(policy) = self.tenant_policy(tenant) {
+    /// Gives a new run's plan its risk class, and adds the paths that the tenant must not change to
+    /// its `forbid`. Neither the plan, nor a planner, nor an approval can then allow those paths.
+    pub fn restrict_plan(&self, job: &QueuedJob, plan: &mut Plan) {
+        if let Some(policy) = self.tenant_policy(&job.tenant) {
             policy.add_forbidden_paths(plan);
+            plan.set_risk_class(policy.risk_classes.for_repository(&job.repository));
         }
     }
 

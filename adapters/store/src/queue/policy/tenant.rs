@@ -12,7 +12,8 @@ use serde::Deserialize;
 use super::deserialize;
 use super::forge::TenantForge;
 use super::intake::IntakeSettings;
-use super::violation::{PolicyViolation, require_at_most, require_listed};
+use super::risk_class::RiskClasses;
+use super::violation::{PolicyViolation, is_same_repository, require_at_most, require_listed};
 use crate::queue::job::QueuedJob;
 
 /// What one tenant may do. Anything that a list does not name is refused.
@@ -36,6 +37,7 @@ pub struct TenantPolicy {
     pub(super) pull_requests: bool,
     /// Which issues become runs. `None` means that no repository is watched.
     pub intake: Option<IntakeSettings>,
+    pub(super) risk_classes: RiskClasses,
 
     // The highest values that a plan's `limits` may have.
     #[serde(deserialize_with = "deserialize::dollars")]
@@ -88,6 +90,7 @@ impl Default for TenantPolicy {
             repositories: Vec::new(),
             forges: Vec::new(),
             forbid: PathSet::default(),
+            risk_classes: RiskClasses::default(),
             pull_requests: false,
             intake: None,
             usd: limits.usd,
@@ -132,15 +135,13 @@ impl TenantPolicy {
         plan.forbid = patterns.cloned().collect();
     }
 
-    /// Slashes at the end of a repository's location are ignored.
     pub(super) fn check_repository(&self, repository: &str) -> Result<(), PolicyViolation> {
-        let allowed: Vec<&str> = self
-            .repositories
-            .iter()
-            .map(|allowed| allowed.trim_end_matches('/'))
-            .collect();
-        let requested = repository.trim_end_matches('/');
-        require_listed("repositories", "the repository", [&requested], &allowed)
+        let mut allowed = self.repositories.iter();
+        if allowed.any(|one| is_same_repository(one, repository)) {
+            return Ok(());
+        }
+        let what = format!("the repository {repository:?}");
+        Err(PolicyViolation::new("repositories", what))
     }
 
     pub(super) fn check_run(
@@ -154,7 +155,28 @@ impl TenantPolicy {
         if job.pull_request.is_some() && !self.pull_requests {
             return Err(PolicyViolation::new("pull_requests", "pull requests"));
         }
+        self.check_risk_class(&job.repository, plan)?;
         self.check_plan(plan)
+    }
+
+    fn check_risk_class(&self, repository: &str, plan: &Plan) -> Result<(), PolicyViolation> {
+        let Some(required) = self.risk_classes.for_repository(repository) else {
+            return Ok(());
+        };
+        let key = format!("risk_classes.{}", required.name);
+        let class = plan.risk_class.as_ref();
+        if !class.is_some_and(|class| class.is_as_strict_as(&required)) {
+            let what = "a plan that was submitted before its risk class was added or tightened";
+            return Err(PolicyViolation::new(&key, what));
+        }
+        if let Some(id) = required.check_missing_from(plan) {
+            let what = format!(
+                "a plan in which the check {id} is not the command {:?}, which has to pass",
+                required.checks[id]
+            );
+            return Err(PolicyViolation::new(&format!("{key}.checks"), what));
+        }
+        Ok(())
     }
 
     fn check_limits(&self, limits: Limits) -> Result<(), PolicyViolation> {

@@ -54,3 +54,8 @@ pub(super) fn require_at_most<T: PartialOrd + Display>(
     }
     Ok(())
 }
+
+/// Compares two locations of repositories word for word, apart from slashes at their ends.
+pub(super) fn is_same_repository(one: &str, other: &str) -> bool {
+    one.trim_end_matches('/') == other.trim_end_matches('/')
+}
