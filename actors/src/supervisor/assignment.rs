@@ -24,6 +24,8 @@ pub struct Assignment {
     pub watcher: RunWatcher,
     /// Cancelling this token stops the run in such a way that it can be resumed.
     pub interrupt: CancellationToken,
+    /// Notices about the repository, which are recorded once the run has started.
+    pub notices: Vec<String>,
 }
 
 /// Where a run starts from, and how far it is driven.
@@ -57,6 +59,7 @@ impl Assignment {
             repository,
             watcher: Arc::new(|_| {}),
             interrupt: CancellationToken::new(),
+            notices: Vec::new(),
         }
     }
 

@@ -80,6 +80,7 @@ impl Supervisor {
             repository,
             watcher,
             interrupt,
+            notices,
         } = assignment;
         let is_new = start.is_new();
         let stop_after_draft = start.stops_after_draft();
@@ -147,6 +148,9 @@ impl Supervisor {
         };
         journal.record(&Role::Lead, started)?;
         versions::compare_with_bundle(&journal, &versions).await?;
+        for notice in notices {
+            journal.record_notice(&Role::Lead, notice)?;
+        }
 
         let slots = self.slots_for(&journal, is_new).await?;
         let context = Arc::new(Context::new(

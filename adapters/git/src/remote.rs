@@ -14,12 +14,28 @@ pub(crate) const REMOTE_HINT: &str =
 
 impl Repository {
     /// Opens the clone of `url` at `dir`, cloning first if `dir` does not exist. The clone has no
-    /// files checked out.
+    /// files checked out. It uses Git LFS if that is installed.
     pub fn open_or_clone(url: &str, dir: &Path) -> Result<Self> {
         if !dir.exists() {
             clone_atomically(url, dir)?;
         }
+        let clone = Self::discover(dir)?;
+        clone.hide_committed_lfs_settings()?;
+        if !clone.can_enable_lfs()? {
+            return Ok(clone);
+        }
+        let _lock = clone.lock_clone()?;
+        clone.enable_lfs()?;
         Self::discover(dir)
+    }
+
+    /// Waits until no other process changes this clone's branches or settings. Two such changes at
+    /// once would fail on each other's lock files.
+    fn lock_clone(&self) -> Result<File> {
+        let path = self.common_dir().join("ropewalk-fetch");
+        let lock = File::create(&path).with_path(&path)?;
+        lock.lock().with_path(&path)?;
+        Ok(lock)
     }
 
     /// Makes this clone's branches and tags match those of `url`, except for Ropewalk's own
@@ -30,10 +46,7 @@ impl Repository {
             "^refs/heads/ropewalk/*",
             "+refs/tags/*:refs/tags/*",
         ];
-        // Two fetches at once would fail on each other's ref locks.
-        let lock_path = self.common_dir().join("ropewalk-fetch");
-        let lock = File::create(&lock_path).with_path(&lock_path)?;
-        lock.lock().with_path(&lock_path)?;
+        let _lock = self.lock_clone()?;
         self.fetch(url, &["--prune", "--update-head-ok"], &refspecs)
     }
 
@@ -46,6 +59,18 @@ impl Repository {
         self.fetch(url, &[], &[commit.as_str()])?;
         self.keep_commit(commit)?;
         self.flush()
+    }
+
+    /// Fetches the commit that a submodule is pinned to, unless this clone has it already.
+    pub fn fetch_pinned_commit(&self, url: &str, commit: &CommitId) -> Result<()> {
+        // Some servers give out only what their branches and tags reach, so those come first.
+        if !self.has_commit(commit)? {
+            self.mirror_refs(url)?;
+        }
+        if !self.has_commit(commit)? {
+            self.fetch(url, &[], &[commit.as_str()])?;
+        }
+        Ok(())
     }
 
     fn fetch(&self, url: &str, options: &[&str], refspecs: &[&str]) -> Result<()> {

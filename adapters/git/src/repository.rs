@@ -1,6 +1,6 @@
 //! The [`Repository`] handle, and how a repository is found and opened.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -10,7 +10,7 @@ use std::{fmt, fs};
 use bstr::ByteSlice;
 use git2::ObjectFormat;
 use parking_lot::Mutex;
-use ropewalk_types::CommitId;
+use ropewalk_types::{CommitId, RepoPath};
 
 use crate::command::{GitCommand, RepoDirs};
 use crate::config::Config;
@@ -32,6 +32,8 @@ pub struct Repository {
     pub(crate) merge_cache: Arc<MergeCache>,
     /// The repositories of the submodules that have been opened, keyed by their git directory.
     pub(crate) submodules: Arc<Mutex<HashMap<PathBuf, Repository>>>,
+    /// The clones that [`Repository::with_submodules`] was given, keyed by the submodule's path.
+    pub(crate) given_submodules: Arc<BTreeMap<RepoPath, Repository>>,
     /// This is set only on a result of [`Repository::isolated_at`].
     pub(crate) isolated_odb: Option<Arc<IsolatedOdb>>,
 }
@@ -93,6 +95,7 @@ impl Repository {
             config: Arc::new(config),
             merge_cache: Arc::default(),
             submodules: Arc::default(),
+            given_submodules: Arc::default(),
             isolated_odb: None,
         })
     }

@@ -7,7 +7,8 @@ use ropewalk_topology::{Event, EventRecord, Run, RunId};
 use tokio::runtime::Handle;
 use tokio::task::block_in_place;
 
-use crate::remotes;
+use crate::policy;
+use crate::remotes::{self, SubmoduleFetcher};
 
 /// A run's state, the events that it was rebuilt from, and its entry in the store's index.
 pub struct StoredRun {
@@ -48,6 +49,20 @@ impl StoredRun {
             self.import_commits(&repository)?;
             Ok(repository)
         })
+    }
+
+    /// Like [`Self::repository`], for a caller that makes worktrees. For a run on a remote, this
+    /// fetches the submodules too, and returns a notice for each that the policy does not allow.
+    pub async fn repository_with_submodules(&self) -> Result<(Repository, Vec<String>), Error> {
+        let repository = self.repository()?;
+        let Some((job, url)) = self.entry.job.as_ref().zip(self.remote()) else {
+            return Ok((repository, Vec::new()));
+        };
+        let policy = policy::current(&self.store).await?;
+        let mut fetcher = SubmoduleFetcher::new(&self.store, &policy, &job.tenant);
+        let repository =
+            block_in_place(|| fetcher.fetch(repository, url, &self.run.base().commit))?;
+        Ok((repository, fetcher.notices))
     }
 
     /// Like [`Self::repository`], for a caller that only reads commits. Reading needs no checkout,

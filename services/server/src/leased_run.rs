@@ -79,8 +79,8 @@ async fn drive_and_deliver(
         return delivery::cancel(store, claim).await;
     }
 
-    let repository = match stored.repository() {
-        Ok(repository) => repository,
+    let (repository, notices) = match stored.repository_with_submodules().await {
+        Ok(opened) => opened,
         // Back in the queue, the run would wait for a machine that has its repository, and there
         // may be no such machine.
         Err(cause) if is_cancelled => {
@@ -99,6 +99,7 @@ async fn drive_and_deliver(
     let assignment = Assignment {
         watcher,
         interrupt,
+        notices,
         ..Assignment::new(claim.clone(), StartMode::Stored, repository.clone())
     };
     let run = supervisor.drive(assignment).await?;

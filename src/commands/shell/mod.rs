@@ -79,7 +79,7 @@ pub async fn run(args: ShellArgs, format: Format) -> CommandResult {
         earlier_edits: earlier_edits.map(|record| record.value),
     };
     let sandbox = sandbox.into_sandbox().await?;
-    let repository = stored.repository()?;
+    let (repository, _) = stored.repository_with_submodules().await?;
     let shell = PackageShell::open(&store, &sandbox, &repository, target, &session.stop).await?;
     let ending = session.work(&shell).await;
     shell.close().await;

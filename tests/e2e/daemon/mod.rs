@@ -10,6 +10,7 @@ mod queue;
 mod rate_limit;
 mod risk_classes;
 mod soak;
+mod submodules_and_lfs;
 mod takeover;
 mod tenants;
 

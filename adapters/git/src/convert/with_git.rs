@@ -21,7 +21,7 @@ use crate::objects::ObjectDatabase;
 use crate::path::RepoPathExt;
 
 /// The temporary directory of one git process. `files` in it is git's worktree, `objects` receives
-/// new blobs, and `empty` is where the LFS filter runs.
+/// new blobs, and `lfs` is where the LFS filter runs.
 struct ScratchDirs {
     top: TempDir,
 }
@@ -31,7 +31,7 @@ impl ScratchDirs {
         let scratch = Self {
             top: scratch_dir()?,
         };
-        for dir in ["files", "empty", "objects"].map(|name| scratch.path(name)) {
+        for dir in ["files", "lfs", "objects"].map(|name| scratch.path(name)) {
             fs::create_dir(&dir).with_path(&dir)?;
         }
         Ok(scratch)
@@ -136,7 +136,8 @@ impl Repository {
             // so it must never run among a worker's files. It runs in the user's checkout, except
             // for LFS, which would take a file's size from the user's copy of the file.
             let filter_dir = if filter.is_lfs() {
-                scratch.path("empty")
+                self.copy_lfs_settings_to(&scratch.path("lfs"))?;
+                scratch.path("lfs")
             } else {
                 self.root().to_owned()
             };

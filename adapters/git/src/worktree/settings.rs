@@ -27,10 +27,20 @@ impl Repository {
             "{:?}",
             (endings, filters, submodules, skips_lfs, isolated_at)
         );
-        Digest::of_parts([
+        let given_submodules: Vec<_> = (self.given_submodules.iter())
+            .map(|(path, clone)| {
+                Digest::of_parts([path.as_bytes(), clone.checkout_settings_digest().as_ref()])
+            })
+            .collect();
+        let parts = [
             settings.as_bytes(),
             &config.global_attributes,
             &config.info_attributes,
-        ])
+        ];
+        Digest::of_parts(
+            parts
+                .into_iter()
+                .chain(given_submodules.iter().map(AsRef::as_ref)),
+        )
     }
 }

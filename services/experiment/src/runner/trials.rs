@@ -202,6 +202,7 @@ impl Trials {
             repository: self.repository.clone(),
             watcher: runner.watcher.clone(),
             interrupt: runner.interrupt.clone(),
+            notices: Vec::new(),
         };
         runner.supervisor.drive(assignment).await?;
         Ok(())

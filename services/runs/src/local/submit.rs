@@ -116,6 +116,9 @@ impl LocalRunService {
         policy.restrict_plan(job, Arc::make_mut(&mut validated.plan));
         self.enforce(policy.check_run(job, &validated.plan, validated.plan.limits))
             .await?;
+        if let Some(url) = &job.remote {
+            block_in_place(|| remotes::check_lfs_server(repository, url, &validated.base.commit))?;
+        }
         Ok(block_in_place(|| check_base(repository, validated))?)
     }
 

@@ -18,7 +18,7 @@ pub use self::forge::{TenantForge, TenantForgeKind};
 pub use self::intake::IntakeSettings;
 pub use self::tenant::TenantPolicy;
 pub use self::violation::PolicyViolation;
-use self::violation::require_at_most;
+use self::violation::{require_at_most, require_repository};
 pub use self::webhook::WebhookSettings;
 use super::job::QueuedJob;
 
@@ -36,6 +36,8 @@ pub struct QueuePolicy {
     pub retention: Duration,
     /// The webhook of each tenant that has one. The operator may have one too.
     pub webhooks: BTreeMap<Tenant, WebhookSettings>,
+    /// The URLs that the operator's own runs may fetch as submodules, if the policy lists them.
+    submodules: Option<Vec<String>>,
     tenants: BTreeMap<Tenant, TenantPolicy>,
 }
 
@@ -46,6 +48,7 @@ impl Default for QueuePolicy {
             daily_usd: None,
             retention: Duration::from_hours(30 * 24),
             webhooks: BTreeMap::new(),
+            submodules: None,
             tenants: BTreeMap::new(),
         }
     }
@@ -137,6 +140,25 @@ impl QueuePolicy {
         repository: &str,
     ) -> Result<(), PolicyViolation> {
         self.check_tenant(tenant, |policy| policy.check_repository(repository))
+    }
+
+    /// Checks that a tenant's run may fetch a submodule. Call this before the URL is contacted.
+    ///
+    /// The URL comes from a repository, and is fetched with the daemon's credentials. So it has to be
+    /// listed, unless it is on a server and the daemon has no tenant whose repository it could be.
+    pub fn check_submodule(
+        &self,
+        tenant: &Tenant,
+        url: &str,
+        is_on_server: bool,
+    ) -> Result<(), PolicyViolation> {
+        if !tenant.is_operator() {
+            return self.check_tenant(tenant, |policy| policy.check_submodule(url));
+        }
+        if is_on_server && self.tenants.is_empty() && self.submodules.is_none() {
+            return Ok(());
+        }
+        require_repository("submodules", url, self.submodules.iter().flatten())
     }
 
     /// Gives a new run's plan its risk class, and adds the paths that the tenant must not change to

@@ -13,7 +13,7 @@ use super::deserialize;
 use super::forge::TenantForge;
 use super::intake::IntakeSettings;
 use super::risk_class::RiskClasses;
-use super::violation::{PolicyViolation, is_same_repository, require_at_most, require_listed};
+use super::violation::{PolicyViolation, require_at_most, require_listed, require_repository};
 use crate::queue::job::QueuedJob;
 
 /// What one tenant may do. Anything that a list does not name is refused.
@@ -29,6 +29,8 @@ pub struct TenantPolicy {
     pub daily_usd: Option<Usd>,
     /// The allowed repositories, as URLs or as paths of checkouts on the daemons' machines.
     pub repositories: Vec<String>,
+    /// The further repositories that may be fetched as submodules, and cannot be submitted.
+    submodules: Vec<String>,
     /// The forges whose kind and token are not left to the daemon's usual variables.
     pub forges: Vec<TenantForge>,
     /// These paths are added to the `forbid` of every plan.
@@ -88,6 +90,7 @@ impl Default for TenantPolicy {
             max_queued: 1000,
             daily_usd: None,
             repositories: Vec::new(),
+            submodules: Vec::new(),
             forges: Vec::new(),
             forbid: PathSet::default(),
             risk_classes: RiskClasses::default(),
@@ -136,12 +139,12 @@ impl TenantPolicy {
     }
 
     pub(super) fn check_repository(&self, repository: &str) -> Result<(), PolicyViolation> {
-        let mut allowed = self.repositories.iter();
-        if allowed.any(|one| is_same_repository(one, repository)) {
-            return Ok(());
-        }
-        let what = format!("the repository {repository:?}");
-        Err(PolicyViolation::new("repositories", what))
+        require_repository("repositories", repository, self.repositories.iter())
+    }
+
+    pub(super) fn check_submodule(&self, url: &str) -> Result<(), PolicyViolation> {
+        let allowed = self.submodules.iter().chain(&self.repositories);
+        require_repository("submodules", url, allowed)
     }
 
     pub(super) fn check_run(

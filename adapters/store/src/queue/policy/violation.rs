@@ -59,3 +59,16 @@ pub(super) fn require_at_most<T: PartialOrd + Display>(
 pub(super) fn is_same_repository(one: &str, other: &str) -> bool {
     one.trim_end_matches('/') == other.trim_end_matches('/')
 }
+
+/// Fails unless the location of a repository is among the allowed ones.
+pub(super) fn require_repository<'a>(
+    key: &str,
+    requested: &str,
+    mut allowed: impl Iterator<Item = &'a String>,
+) -> Result<(), PolicyViolation> {
+    if allowed.any(|one| is_same_repository(one, requested)) {
+        return Ok(());
+    }
+    let what = format!("the repository {requested:?}");
+    Err(PolicyViolation::new(key, what))
+}

@@ -1,12 +1,17 @@
 //! Opens the repository that a submitted run names, and keeps this machine's clones of remotes.
 
+mod submodules;
+mod urls;
+
 use std::path::{Path, PathBuf};
 
 use reqwest::Url;
 use ropewalk_actors::Error;
 use ropewalk_git::Repository;
 use ropewalk_store::Store;
-use ropewalk_topology::Digest;
+use ropewalk_topology::{CommitId, Digest};
+
+pub(crate) use self::submodules::SubmoduleFetcher;
 
 /// The longest accepted name of a repository or a branch.
 pub(crate) const MAX_NAME_BYTES: usize = 1000;
@@ -57,6 +62,26 @@ pub(crate) fn open_clone(store: &Store, url: &str) -> Result<Repository, Error> 
 pub(crate) fn clone_dir(store: &Store, url: &str) -> PathBuf {
     let name = format!("{:.16}", Digest::of(url));
     store.state_dir().join("remotes").join(name)
+}
+
+/// Refuses a commit whose LFS content is kept anywhere but with the remote at `url`. A clone ignores
+/// `.lfsconfig`, so it would download from the wrong server and upload to it.
+pub(crate) fn check_lfs_server(
+    clone: &Repository,
+    url: &str,
+    commit: &CommitId,
+) -> Result<(), Error> {
+    let servers = clone.lfs_servers_at(commit)?;
+    if servers
+        .iter()
+        .all(|server| urls::is_lfs_server_of(server, url))
+    {
+        return Ok(());
+    }
+    Err(Error::refused(
+        format!("the .lfsconfig of {url} names another LFS server, which a daemon does not use"),
+        "submit a checkout, or set `lfs.url` for that remote in the daemon's git configuration",
+    ))
 }
 
 /// Accepts a git URL without credentials, or an absolute path.

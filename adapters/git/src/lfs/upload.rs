@@ -3,15 +3,13 @@
 
 use std::collections::BTreeSet;
 
-use bstr::ByteSlice;
 use ropewalk_types::CommitId;
 
+use super::lfs_object_id;
 use crate::Repository;
 use crate::error::{GitError, Result};
 use crate::objects::{EntryChange, TreeEntry};
 
-/// The specification of Git LFS keeps a pointer file below this size.
-const MAX_POINTER_BYTES: usize = 1024;
 /// Older versions of Git LFS accept objects only as arguments, and a command line has a limited
 /// length.
 const OBJECTS_PER_PUSH: usize = 1000;
@@ -78,16 +76,4 @@ impl Repository {
         };
         self.objects.with_content(entry.id, lfs_object_id)
     }
-}
-
-/// Returns the SHA-256 that an LFS pointer file refers to, or `None` for any other content.
-pub(crate) fn lfs_object_id(content: &[u8]) -> Option<String> {
-    let is_pointer = content.len() < MAX_POINTER_BYTES && content.starts_with(b"version http");
-    if !is_pointer {
-        return None;
-    }
-    let id = content
-        .lines()
-        .find_map(|line| line.strip_prefix(b"oid sha256:"))?;
-    (id.len() == 64 && id.iter().all(u8::is_ascii_hexdigit)).then(|| id.to_str_lossy().into_owned())
 }
