@@ -76,7 +76,7 @@ async fn explain_waiting<T>(service: &dyn RunService, run: &RunId, progress: &Pr
     tokio::time::sleep(FIRST_QUEUE_CHECK_DELAY).await;
     loop {
         if let Ok(status) = service.queue_status(0).await {
-            let reasons = output::queue::reasons_for_waiting(&status);
+            let reasons = status.reasons_for_waiting();
             shown.retain(|reason| reasons.contains(reason));
             // A report is expensive, so it is fetched only if there may be something new to say.
             if reasons.len() > shown.len()
@@ -88,7 +88,7 @@ async fn explain_waiting<T>(service: &dyn RunService, run: &RunId, progress: &Pr
                 }
                 if report.status.queue == Some(QueueState::Queued) {
                     for reason in reasons.iter().filter(|reason| !shown.contains(reason)) {
-                        progress.note(reason);
+                        progress.note(format!("note: {reason}"));
                     }
                     shown = reasons;
                 }

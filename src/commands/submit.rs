@@ -6,7 +6,7 @@ use clap::Args;
 use ropewalk_actors::{Error, PlanLoader, RunInput, read_settings_file};
 use ropewalk_git::Repository;
 use ropewalk_runs::environment::{current_repository, open_store};
-use ropewalk_runs::{RunService, SubmitOptions, SubmitRequest, remotes};
+use ropewalk_runs::{QueueStatus, RunService, SubmitOptions, SubmitRequest, remotes};
 use ropewalk_topology::{SettingsFile, SettingsLayer};
 use serde_json::json;
 
@@ -86,7 +86,7 @@ pub async fn run(args: SubmitArgs, format: Format) -> CommandResult {
     // The run is queued whether or not the queue's state can be read.
     let status = service.queue_status(0).await;
     if response.is_new && status.is_ok_and(|status| status.pause.is_some()) {
-        output::status(output::queue::PAUSED_NOTE);
+        output::status(&format!("note: {}", QueueStatus::PAUSED));
     }
     if response.is_new
         && runs_in_checkout

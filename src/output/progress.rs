@@ -30,7 +30,7 @@ enum Message {
     /// The number of files that a role's agent has changed so far.
     FilesChanged(Role, usize),
     /// A line that is about the wait, and not about one of the run's events.
-    Note(&'static str),
+    Note(String),
     Finished,
 }
 
@@ -106,7 +106,7 @@ impl Progress {
     }
 
     /// Prints a line that stays on the screen.
-    pub fn note(&self, line: &'static str) {
+    pub fn note(&self, line: String) {
         _ = self.sender.send(Message::Note(line));
     }
 
@@ -121,7 +121,7 @@ fn display(messages: &mpsc::Receiver<Message>, is_live: bool) {
     let mut run = loop {
         match messages.recv() {
             Ok(Message::Opened(run)) => break run,
-            Ok(Message::Note(line)) => status(line),
+            Ok(Message::Note(line)) => status(&line),
             _ => return,
         }
     };
@@ -153,7 +153,7 @@ fn display(messages: &mpsc::Receiver<Message>, is_live: bool) {
                     table.set_files_changed(role, count);
                 }
             }
-            Ok(Message::Note(line)) => print_permanently(table.as_ref(), line),
+            Ok(Message::Note(line)) => print_permanently(table.as_ref(), &line),
             Ok(Message::Opened(_)) | Err(RecvTimeoutError::Timeout) => {}
             Ok(Message::Finished) | Err(RecvTimeoutError::Disconnected) => return,
         }

@@ -1,21 +1,8 @@
-//! Describes the queue, and says why its runs do not start.
+//! Describes the queue.
 
 use ropewalk_render::{run_table, timestamp};
 use ropewalk_runs::QueueStatus;
 use ropewalk_topology::text;
-
-/// The note for a user whose run is waiting in a paused queue.
-pub const PAUSED_NOTE: &str =
-    "note: the queue is paused, so the run waits until the operator runs `ropewalk queue resume`";
-const NO_DAEMON_NOTE: &str =
-    "note: no daemon is running, so the run waits until `ropewalk serve` starts one";
-
-/// Returns a note for each thing that keeps every queued run from starting.
-pub fn reasons_for_waiting(status: &QueueStatus) -> Vec<&'static str> {
-    let paused = status.pause.map(|_| PAUSED_NOTE);
-    let no_daemon = (status.daemons == 0).then_some(NO_DAEMON_NOTE);
-    paused.into_iter().chain(no_daemon).collect()
-}
 
 /// Returns what `ropewalk queue` prints.
 pub fn status_text(status: &QueueStatus) -> String {

@@ -21,3 +21,18 @@ pub struct QueueStatus {
     /// As many of those runs as the caller asked for, in the order of their turns.
     pub runs: Vec<RunEntry>,
 }
+
+impl QueueStatus {
+    /// What a user is told whose run is waiting in a paused queue.
+    pub const PAUSED: &str =
+        "the queue is paused, so the run waits until the operator runs `ropewalk queue resume`";
+    const NO_DAEMON: &str =
+        "no daemon is running, so the run waits until `ropewalk serve` starts one";
+
+    /// Describes each thing that keeps every queued run from starting.
+    pub fn reasons_for_waiting(&self) -> Vec<&'static str> {
+        let paused = self.pause.map(|_| Self::PAUSED);
+        let no_daemon = (self.daemons == 0).then_some(Self::NO_DAEMON);
+        paused.into_iter().chain(no_daemon).collect()
+    }
+}

@@ -4,7 +4,8 @@ use serde_json::json;
 
 use super::client::{Client, HttpClient, StdioClient, request};
 use super::{QUICK, plan};
-use crate::harness::{Daemon, OPERATOR_TOKEN, Project};
+use crate::harness::{Daemon, OPERATOR_TOKEN, Project, wait_until};
+use crate::notifications::expect_events;
 
 fn tenant<'a>(project: &Project, daemon: &'a Daemon, name: &str) -> HttpClient<'a> {
     let created = project.ropewalk(&["token", "create", name]).exits(0);
@@ -15,8 +16,9 @@ fn tenant<'a>(project: &Project, daemon: &'a Daemon, name: &str) -> HttpClient<'
 fn project() -> Project {
     let project = Project::new(&[("value", "1\n")]);
     let root = project.root();
-    let policy =
-        format!("[tenants.web]\nrepositories = [{root:?}]\nagents = ['command']\n[tenants.data]");
+    let policy = format!(
+        "[tenants.web]\nrepositories = [{root:?}]\nagents = ['command']\nforbid = ['deploy']\n[tenants.data]"
+    );
     project.write("../policy.toml", policy);
     project.sh("$ROPEWALK policy set ../policy.toml");
     project
@@ -131,4 +133,38 @@ fn a_tenants_agent_gets_the_grants_of_a_project_file_once_the_tenant_has_trusted
     let submitted = daemon.call(&web.token, "POST /v1/runs", &submission.to_string());
     submitted.assert_is(201, "run");
     web.call("check_plan", arguments);
+}
+
+#[test]
+fn an_agent_is_told_of_a_pause_and_its_run_sends_a_notification() {
+    let project = project().with_env("ROPEWALK_NOTIFY", "cat >> ../told");
+    project.ropewalk(&["queue", "pause"]).exits(0);
+    let daemon = Daemon::start(&project, &[]);
+    let mut web = tenant(&project, &daemon, "web");
+    let run = web.start(json!({"plan": plan("", QUICK), "repository": project.root()}));
+    let state = web.call("wait_run", json!({"run": run, "timeout_seconds": 1}));
+    assert_eq!(state["packages"][0]["attempts"], 0);
+    let reason = state["reasons_for_waiting"][0].as_str().unwrap();
+    assert!(reason.starts_with("the queue is paused"), "{state}");
+
+    project.ropewalk(&["queue", "resume"]).exits(0);
+    assert_eq!(
+        web.wait_for(&run, "verified")["reasons_for_waiting"],
+        json!([])
+    );
+    let told = &expect_events(&project, &["finished"])[0];
+    assert_eq!([&told["run"], &told["tenant"]], [run.as_str(), "web"]);
+}
+
+#[test]
+fn the_tools_have_the_rate_limit_of_their_token() {
+    let project = project();
+    let daemon = Daemon::start(&project, &["--requests-per-minute", "1"]);
+    let mut web = tenant(&project, &daemon, "web");
+    web.call("list_runs", json!({}));
+    // The token regains a request after a minute, which a busy machine can take between two calls.
+    wait_until("the tools to refuse the token", || {
+        web.post("", &request("ping", json!({}))).status == 429
+    });
+    tenant(&project, &daemon, "data").call("list_runs", json!({}));
 }

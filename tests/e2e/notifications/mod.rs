@@ -20,7 +20,7 @@ fn project_that_records(before: &str) -> Project {
 
 /// Waits for as many notifications as there are `events`, and asserts that they are those events.
 #[track_caller]
-fn expect_events(project: &Project, events: &[&str]) -> Vec<Value> {
+pub fn expect_events(project: &Project, events: &[&str]) -> Vec<Value> {
     let read = || std::fs::read_to_string(project.sibling_path("told")).unwrap_or_default();
     wait_until("the notifications", || {
         read().matches('\n').count() >= events.len()

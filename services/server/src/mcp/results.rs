@@ -68,6 +68,8 @@ pub struct RunState {
     state: String,
     /// Whether the run is queued or running. If so, `wait_run` waits for it.
     is_active: bool,
+    /// Why no daemon starts this queued run. If there is a reason, tell the user and stop waiting.
+    reasons_for_waiting: Vec<&'static str>,
     /// Null until the run has finished.
     verdict: Option<Verdict>,
     /// The branch with the verified result. The user's own branch and files are untouched.
@@ -124,7 +126,12 @@ struct UserCommand {
 
 impl RunState {
     /// `state` is the result of [`ropewalk_render::run_state`].
-    pub fn new(run: &Run, state: String, is_active: bool) -> Self {
+    pub fn new(
+        run: &Run,
+        state: String,
+        is_active: bool,
+        reasons_for_waiting: Vec<&'static str>,
+    ) -> Self {
         let mut report = run.report();
         let mut package_counts = BTreeMap::new();
         for package in &report.packages {
@@ -165,6 +172,7 @@ impl RunState {
             run: report.run,
             state,
             is_active,
+            reasons_for_waiting,
             verdict: report.verdict,
             branch: report.branch,
             commit: report.commit,

@@ -15,6 +15,7 @@ use ropewalk_runs::{
     ListScope, LocalRunService, ReportOptions, ReviseRequest, RunService, ServiceError,
     StartRequest, StoredRun, SubmitOptions, SubmitRequest, TellRequest,
 };
+use ropewalk_store::QueueState;
 use ropewalk_topology::{RunId, SettingsFile, SettingsOrigin};
 use tokio::task::block_in_place;
 use tokio_util::sync::CancellationToken;
@@ -121,7 +122,7 @@ impl Tools {
     }
 
     /// Waits until a run has stopped or the time is up, and says where the run stands. If
-    /// `is_active` is still true, call this again.
+    /// `is_active` is still true and there are no `reasons_for_waiting`, call this again.
     #[tool(annotations(read_only_hint = true, open_world_hint = false))]
     async fn wait_run(
         &self,
@@ -290,7 +291,11 @@ impl Tools {
         let is_active = self.service.is_active(run).await?;
         let stored = self.service.load(run.as_str()).await?;
         let state = run_state(&stored.entry, |_| is_active);
-        let state = RunState::new(&stored.run, state, is_active);
+        let mut reasons_for_waiting = Vec::new();
+        if stored.entry.queue_state == Some(QueueState::Queued) {
+            reasons_for_waiting = self.service.queue_status(0).await?.reasons_for_waiting();
+        }
+        let state = RunState::new(&stored.run, state, is_active, reasons_for_waiting);
         Ok((stored, state))
     }
 
