@@ -78,6 +78,12 @@ fn evaluation_lines(run: &Run, evaluation: &Evaluation) -> Vec<String> {
         Some(result) => unmet_findings(result),
         None => proofs(evaluation),
     };
+    if first_unmet.is_none() {
+        let gates = evaluation.gates.iter();
+        let risk = gates.filter(|result| result.gate == EvaluatorGate::Risk);
+        let findings = risk.flat_map(|result| &result.findings);
+        lines.extend(findings.map(|finding| format!("Risk: {}.", finding.text)));
+    }
     for check in run.check_reports() {
         if let Some(description) = check.describe() {
             lines.push(format!("Check {}: {description}.", check.id));

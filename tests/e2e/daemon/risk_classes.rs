@@ -158,7 +158,8 @@ fn only_the_operator_approves_and_only_the_result_that_was_seen() {
     assert_eq!(team.pushed_branches(), 1);
     let report = team.project.ropewalk(&["show", &run, "--json"]);
     assert_eq!(report.package("p")["attempts"], 2);
-    report.prints("approved, although the result changes 6 lines");
+    team.wait(&run)
+        .prints("Risk: approved, although the result changes 6 lines");
 }
 
 #[test]
@@ -204,6 +205,21 @@ fn the_bound_holds_for_the_whole_change_across_revisions_and_rebases() {
     team.wait(&run_of(rebase(&first, "main")))
         .exits(INCONCLUSIVE)
         .prints("allows 2");
+}
+
+#[test]
+fn a_run_can_be_revised_after_the_branch_of_its_base_is_gone() {
+    let team = Team::new();
+    team.project.commit(&[("README", "topic")]);
+    team.project.sh("git push -q origin main:topic");
+    let run = run_of(team.try_to_submit("base = 'topic'", "echo line >> a"));
+    team.wait(&run).exits(0);
+    // The next submission removes the branch from the daemon's clone.
+    team.project.sh("git push -q origin :topic");
+    team.try_to_submit("base = 'topic'", "touch a")
+        .assert_is(422, "topic");
+    let revision = team.post(&format!("/{run}/revise"), json!({ "text": "More" }));
+    team.wait(&run_of(revision)).exits(0);
 }
 
 #[test]

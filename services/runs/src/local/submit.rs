@@ -113,13 +113,20 @@ impl LocalRunService {
         repository: &Repository,
         validated: &mut ValidatedRun,
     ) -> Result<(), ServiceError> {
+        // A revision keeps its parent's base, whose branch may have been deleted since.
+        let is_revision =
+            (validated.derivation.as_ref()).is_some_and(|from| from.revision.is_some());
+        let was_base_checked = is_revision && validated.plan.risk_class.is_some();
         policy.restrict_plan(job, Arc::make_mut(&mut validated.plan));
         self.enforce(policy.check_run(job, &validated.plan, validated.plan.limits))
             .await?;
         if let Some(url) = &job.remote {
             block_in_place(|| remotes::check_lfs_server(repository, url, &validated.base.commit))?;
         }
-        Ok(block_in_place(|| check_base(repository, validated))?)
+        if !was_base_checked {
+            block_in_place(|| check_base(repository, validated))?;
+        }
+        Ok(())
     }
 
     /// Describes a request for the queue, apart from its pull request.
