@@ -112,6 +112,11 @@ fn a_run_that_needs_an_approval_says_so_and_no_comment_approves_it() {
     assert_waits_for_approval("", "write:a stray:");
 }
 
+#[test]
+fn a_run_past_its_risk_class_says_so_and_no_comment_approves_it() {
+    assert_waits_for_approval("risk_classes.small.max_lines = 1", "write:a write:b");
+}
+
 fn assert_waits_for_approval(policy_keys: &str, body: &str) {
     let team = Team::on_github(policy_keys);
     let issue = team.open_labelled_issue(body);
