@@ -145,7 +145,7 @@ async fn run_trials(
         if args.submit
             && let Ok(status) = service.queue_status(0).await
         {
-            let notes = output::queue::reasons_for_waiting(&status);
+            let notes = status.reasons_for_waiting();
             notes.into_iter().for_each(output::status);
         }
         let supervisor = probe.into_supervisor(loader.store).await?;
