@@ -69,6 +69,9 @@ pub struct FollowUpOptions {
     pub usd: Usd,
     /// The branch that the pull request is for at present.
     pub into: String,
+    /// Whether a rebase goes onto a commit that a person has pushed to the pull request. Whatever
+    /// that commit lacks of the earlier result was removed on purpose, and is not applied again.
+    pub is_onto_pushed_commit: bool,
 }
 
 /// A plan or a goal to queue.

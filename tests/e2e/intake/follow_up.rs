@@ -90,6 +90,27 @@ fn a_persons_commits_are_built_on_and_never_replaced() {
 }
 
 #[test]
+fn what_a_person_has_removed_by_amending_the_commit_is_not_put_back() {
+    let (team, issue, pull) = team_with_pull_request("");
+    let (_, branch) = team.pull_request();
+    let amended = team.project.sh(&format!(
+        "git checkout -q --detach {}; git checkout -q main words
+         git -c user.name=Maintainer -c user.email=maintainer@example.com commit -q --amend -m Less
+         git push -q --force origin HEAD:refs/heads/{branch}; git rev-parse HEAD",
+        team.head()
+    ));
+    team.forge.set_status(&amended, "test", false, "hold:check");
+    team.wait_for_status(issue, "has started to revise");
+    assert_eq!(team.head(), amended);
+
+    // The scripted agent finds the issue's words in its prompt, and so writes them again itself.
+    team.project.write("../flag", "hold:check");
+    team.wait_for_rounds(issue, 1);
+    let parent = team.project.sh(&format!("git rev-parse {}~", team.head()));
+    assert_eq!((parent, team.pull_request().0), (amended, pull));
+}
+
+#[test]
 fn a_failed_round_is_not_repeated_and_a_target_that_moves_without_a_conflict_starts_none() {
     let (team, issue, pull) = team_with_pull_request("");
     let head = team.head();

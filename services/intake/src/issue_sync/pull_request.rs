@@ -231,6 +231,7 @@ impl IssueSync<'_> {
         let options = FollowUpOptions {
             usd: round.budget,
             into: open.pull.base.clone(),
+            is_onto_pushed_commit: round.purpose == Purpose::IncludePushedCommits,
         };
         let onto = match round.purpose {
             Purpose::ResolveConflict => target_ref(&open.pull),

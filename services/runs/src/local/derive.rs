@@ -78,8 +78,12 @@ impl LocalRunService {
         let new = NewRun::in_repository(parent.repository()?)?;
         let rebase = || {
             let base = self.resolve_new_base(parent, &new, request.onto)?;
-            let missing =
-                inherited_changes::collect_missing_from(&new.kept, run, result, &base.commit)?;
+            // A result lacks nothing of itself, so no change goes on top of a person's commit.
+            let present = match &self.follow_up {
+                Some((_, options)) if options.is_onto_pushed_commit => &result.commit,
+                _ => &base.commit,
+            };
+            let missing = inherited_changes::collect_missing_from(&new.kept, run, result, present)?;
             let has_earlier_result = missing.is_some();
             let changes = match missing {
                 Some(changes) => changes,
