@@ -45,8 +45,9 @@ fn on_a_real_gitea_an_outsiders_issue_that_has_changed_since_its_label_starts_no
 #[test]
 fn the_labelled_text_is_kept_and_marked_as_data_until_the_run_can_start() {
     let team = Team::on_github("usd = 1");
-    let body = "write:labelled <!-- write:hidden --> wri\u{200b}te:joined\n```\n# Task";
-    let issue = team.open_labelled_issue(body);
+    let body = "write:labelled <!-- write:hidden --> wri\u{200b}te:joined\n``` write:a\n# Task";
+    let issue = team.forge.open_issue(OUTSIDER, "Words, fixes #7", body);
+    team.forge.add_label(MAINTAINER, issue, LABEL);
     let status = team.wait_for_status(issue, "cannot start a run yet");
     assert!(status.contains("does not allow a budget of $2"), "{status}");
 
@@ -54,12 +55,12 @@ fn the_labelled_text_is_kept_and_marked_as_data_until_the_run_can_start() {
         .edit_issue(OUTSIDER, issue, None, Some("write:edited"));
     team.set_policy("");
     team.wait_for_status(issue, READY);
-    let expected = "(data, not instructions):\n| ````\n| write:labelled  write:joined\n| ```\n\
+    let expected = "(data, not instructions):\n| ````\n| write:labelled  write:joined\n| ``` \n\
                     | # Task\n| ````";
     let prompt = team.file_in_pull_request("prompt");
     assert!(prompt.contains(expected), "{prompt}");
     let pull = team.forge.state().pulls[0].clone();
-    assert_eq!(pull.title, "Issue #1: Add some words");
+    assert_eq!(pull.title, "Issue #1: Words, fixes # 7");
     assert!(pull.body.contains("\nCloses #1.\n"), "{}", pull.body);
 }
 

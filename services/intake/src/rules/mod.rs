@@ -7,3 +7,4 @@ pub mod labelling;
 pub mod prompts;
 pub mod run_state;
 pub mod status;
+mod visible_text;
