@@ -28,7 +28,7 @@ pub trait Forge: Send + Sync {
     async fn current_user(&self) -> Result<User, ForgeError>;
 
     /// Whether a user may push to the repository. Gitea answers this only to an administrator of
-    /// the repository.
+    /// the repository, and shows access through a team only to an owner of the organization.
     async fn has_write_access(&self, user: &User) -> Result<bool, ForgeError>;
 
     /// Returns the open issues that have a label. It takes one request if there are none.

@@ -3,11 +3,12 @@
 use async_trait::async_trait;
 use reqwest::Url;
 use serde::Deserialize;
+use serde_json::Value;
 
 use crate::error::ForgeError;
 use crate::forge::Forge;
 use crate::github_compatible::{CommentJson, PullRequestJson, RepositoryApi, StatusJson};
-use crate::http::Api;
+use crate::http::{Api, path_segment};
 use crate::json::{LabelJson, Timestamp, UserJson, user};
 use crate::kind::ForgeKind;
 use crate::model::{
@@ -42,6 +43,23 @@ impl Gitea {
                 head_path,
             },
         }
+    }
+
+    /// Gitea reports `read` as the permission of a user who may push only as a member of a team. It
+    /// shows a team's members to the organization's owners, and for other tokens this returns false.
+    async fn is_in_team_that_may_push(&self, user: &User) -> Result<bool, ForgeError> {
+        let api = &self.repository.api;
+        // This list has no pages. It is refused for a repository that belongs to no organization.
+        let teams = unless_refused(api.get(self.repository.url("teams", &[])).await)?;
+        let teams: Vec<TeamJson> = teams.unwrap_or_default();
+        for team in teams.iter().filter(|team| team.may_push()) {
+            let path = format!("/teams/{}/members/{}", team.id, path_segment(&user.login));
+            let member: Option<UserJson> = unless_refused(api.get(api.url(&path, &[])).await)?;
+            if member.is_some_and(|member| member.id == user.id) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// Returns the newest of the listed pull requests that is from `branch`.
@@ -85,7 +103,8 @@ impl Forge for Gitea {
     }
 
     async fn has_write_access(&self, user: &User) -> Result<bool, ForgeError> {
-        self.repository.has_write_access(user).await
+        Ok(self.repository.has_write_access(user).await?
+            || self.is_in_team_that_may_push(user).await?)
     }
 
     async fn issue(&self, number: u64) -> Result<Issue, ForgeError> {
@@ -243,12 +262,9 @@ impl Forge for Gitea {
         };
         let mut jobs = Vec::new();
         if failed.iter().any(|status| job_page(status).is_some()) {
-            match self.repository.jobs(commit).await {
-                // Not every version can list runs, and 1.25 does so only for the repository's
-                // owners. The failures are then reported without their logs.
-                Err(ForgeError::Refused { .. }) => {}
-                other => jobs = other?,
-            }
+            // Not every version can list runs, and 1.25 does so only for the repository's owners.
+            // The failures are then reported without their logs.
+            jobs = unless_refused(self.repository.jobs(commit).await)?.unwrap_or_default();
         }
         let checks = failed.into_iter().map(|status| {
             let job = job_page(&status).and_then(|page| {
@@ -258,6 +274,14 @@ impl Forge for Gitea {
             status.into_failure(job.map(|job| job.id))
         });
         Ok(checks.collect())
+    }
+}
+
+/// Turns a refusal into `None`. A rate limit or a missing answer stays an error.
+fn unless_refused<T>(result: Result<T, ForgeError>) -> Result<Option<T>, ForgeError> {
+    match result {
+        Err(ForgeError::Refused { .. }) => Ok(None),
+        other => other.map(Some),
     }
 }
 
@@ -273,6 +297,20 @@ fn pull_request(json: PullRequestJson) -> PullRequest {
         Mergeability::Conflicting
     };
     json.into_pull_request(mergeability)
+}
+
+#[derive(Deserialize)]
+struct TeamJson {
+    id: u64,
+    /// The team's permission for each part of a repository.
+    #[serde(default)]
+    units_map: Value,
+}
+
+impl TeamJson {
+    fn may_push(&self) -> bool {
+        self.units_map["repo.code"] == "write"
+    }
 }
 
 #[derive(Deserialize)]

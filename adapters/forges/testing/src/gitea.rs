@@ -113,8 +113,13 @@ impl Gitea {
 
     /// Creates a token with the scopes that Ropewalk needs. Each user can have one.
     pub fn create_token(&self, user: &str) -> String {
-        let fields =
-            json!({ "name": "test", "scopes": ["write:repository", "write:issue", "read:user"] });
+        let scopes = [
+            "write:repository",
+            "write:issue",
+            "read:user",
+            "read:organization",
+        ];
+        let fields = json!({ "name": "test", "scopes": scopes });
         let options = ["--user", &format!("{user}:{PASSWORD}")];
         let created = self.curl(&options, &format!("POST /v1/users/{user}/tokens"), &fields);
         created.unwrap()["sha1"].as_str().unwrap().to_owned()
@@ -125,6 +130,20 @@ impl Gitea {
         let teams = self.call(ADMINISTRATOR, "GET /orgs/acme/teams", Value::Null);
         let request = format!("PUT /teams/{}/members/{user}", teams[0]["id"]);
         self.call(ADMINISTRATOR, &request, Value::Null);
+    }
+
+    /// Creates a user whose only access comes from a team that may write these parts of every
+    /// repository, such as `repo.code`. Returns the user's id.
+    pub fn add_team_member(&self, user: &str, parts: &[&str]) -> i64 {
+        self.create_user(user);
+        let units: Value = parts.iter().map(|&part| (part, "write")).collect();
+        let fields = json!({ "name": user, "includes_all_repositories": true, "units_map": units });
+        let team = self.call(ADMINISTRATOR, "POST /orgs/acme/teams", fields);
+        let request = format!("PUT /teams/{}/members/{user}", team["id"]);
+        self.call(ADMINISTRATOR, &request, Value::Null);
+        self.call(user, "GET /user", Value::Null)["id"]
+            .as_i64()
+            .unwrap()
     }
 
     /// Acts as a scripted runner of Gitea Actions. It waits for a job with `runs-on: scripted`, runs

@@ -30,6 +30,23 @@ async fn a_real_gitea_keeps_the_contract() {
 }
 
 #[tokio::test]
+async fn a_real_gitea_shows_an_owner_who_may_push_as_a_member_of_a_team() {
+    let Some(gitea) = Gitea::start() else { return };
+    let member = |login: &str, parts| ropewalk_forges::User {
+        id: gitea.add_team_member(login, parts),
+        login: login.to_owned(),
+    };
+    let developer = member("developer", &["repo.code", "repo.issues"]);
+    let triager = member("triager", &["repo.pulls", "repo.issues"]);
+    let forge = connect(&gitea);
+    assert!(!forge.has_write_access(&developer).await.unwrap());
+
+    gitea.make_owner(BOT);
+    assert!(forge.has_write_access(&developer).await.unwrap());
+    assert!(!forge.has_write_access(&triager).await.unwrap());
+}
+
+#[tokio::test]
 async fn a_real_gitea_gives_the_log_of_a_failed_job_to_an_owner() {
     let Some(gitea) = Gitea::start() else { return };
     let commit = Checkout::new(&gitea).sh(

@@ -190,6 +190,10 @@ impl IssueSync<'_> {
             if repository.has_write_access(&review.author).await? {
                 reviews.push(review);
             } else {
+                let login = &review.author.login;
+                self.log(&format!(
+                    "ignored a review by {login:?}, who has no write access"
+                ));
                 self.followed()?.handled.insert(feedback);
                 self.save().await?;
             }

@@ -16,7 +16,8 @@ const UNANSWERED_REQUEST_MS: u64 = 30_000;
 impl IssueSync<'_> {
     /// Makes the status comment say `status`.
     pub(super) async fn publish(&mut self, status: &Status) -> Result<(), PollError> {
-        if let Some(text) = status::render(status, &self.record) {
+        let forge = self.repository.forge.kind();
+        if let Some(text) = status::render(status, &self.record, forge) {
             let marker = marker(self.repository.service.caller(), self.record.label_event);
             if !self.write_comment(&format!("{marker}\n{text}")).await? {
                 return Ok(());

@@ -3,6 +3,7 @@
 //! Text from an agent or a repository goes into code spans and code blocks, where it cannot mention
 //! a user or load an image.
 
+use ropewalk_forges::ForgeKind;
 use ropewalk_render::markdown::{code, code_block};
 use ropewalk_topology::agent::Question;
 use ropewalk_topology::{RunId, text};
@@ -32,7 +33,7 @@ pub enum Status {
 }
 
 /// Returns the text below the comment's marker, or `None` if no comment is to be written.
-pub fn render(status: &Status, record: &IssueRecord) -> Option<String> {
+pub fn render(status: &Status, record: &IssueRecord, forge: ForgeKind) -> Option<String> {
     let maintainer = format!("@{}", record.labelled_by);
     let mut text = match status {
         Status::Ended(end) => ended(*end)?,
@@ -53,6 +54,10 @@ pub fn render(status: &Status, record: &IssueRecord) -> Option<String> {
             obstacle_text(*obstacle)
         ),
     };
+    if forge == ForgeKind::Gitea && *status == Status::Ended(End::LabelledWithoutWriteAccess) {
+        text += " Ropewalk sees write access through a team only if its account is an owner of \
+            the organization, and its token has the scope `read:organization`.";
+    }
     if let Some(followed) = &record.pull_request {
         text = format!("{}\n\nPull request: {}", text.trim_end(), followed.url);
         if followed.rounds > 0 {
