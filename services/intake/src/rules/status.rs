@@ -36,6 +36,10 @@ pub enum Status {
 pub fn render(status: &Status, record: &IssueRecord, forge: ForgeKind) -> Option<String> {
     let maintainer = format!("@{}", record.labelled_by);
     let mut text = match status {
+        Status::Ended(End::RunPruned) if record.pull_request.is_none() => format!(
+            "**Ropewalk has stopped.** Its run made no pull request, and is too old to go on \
+             with. For a new run, {ADD_LABEL_AGAIN}."
+        ),
         Status::Ended(end) => ended(*end)?,
         Status::CannotStart(problem) => format!(
             "**Ropewalk cannot start a run yet, and will try again.**\n\n{}",
@@ -193,5 +197,17 @@ fn obstacle_text(obstacle: Obstacle) -> String {
         Obstacle::Unresolved => "Ropewalk has tried to deal with a review, a failed check or a \
             conflict, and has not succeeded. A new review that requests changes starts another run."
             .to_owned(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_issue_whose_failed_run_was_pruned_is_not_told_to_close_a_pull_request() {
+        let status = Status::Ended(End::RunPruned);
+        let text = render(&status, &IssueRecord::default(), ForgeKind::GitHub).unwrap();
+        assert!(text.contains("made no pull request"), "{text}");
     }
 }
