@@ -3,12 +3,13 @@
 #   ask:        asks a question, unless the prompt has `answer:` too
 #   hold:WORD   waits until the flag file has that text
 #   stray:      also writes a file outside its allowlist
+#   workflow:   also writes a CI workflow
 #   fail:       fails
 prompt=$(cat)
 has() { printf '%s\n' "$prompt" | grep -o "$1" | sort -u | grep .; }
 echo '{"usd": 0.1}' >> "$ROPEWALK_USAGE"
 case $ROPEWALK_ROLE in
-planner) echo "packages = [{ id = 'p', task = 'Write the words', writes = ['words', 'prompt'] }]"; exit;;
+planner) echo "packages = [{ id = 'p', task = 'Write the words', writes = ['words', 'prompt', '**/ci.yml'] }]"; exit;;
 judge) echo 'VERDICT: accept'; exit;;
 esac
 if has ask: && ! has answer:; then
@@ -20,6 +21,7 @@ for word in $(has 'hold:[a-z]*'); do
     until grep -q "$word" "$flag"; do sleep 0.05; done
 done
 has fail: && exit 1
+has workflow: && mkdir -p .github/workflows && echo 'on: push' > .github/workflows/ci.yml
 has stray: && echo text > stray
 for word in $(has 'write:[a-z]*'); do
     grep -qx "$word" words || echo "$word" >> words

@@ -109,6 +109,21 @@ fn a_failed_run_is_reported_and_not_repeated_even_by_a_daemon_with_a_new_store()
 }
 
 #[test]
+fn an_issue_changes_the_settings_of_ci_only_if_the_policy_allows_that() {
+    let team = Team::on_github("");
+    let issue = team.open_labelled_issue("write:a workflow:");
+    let status = team.wait_for_status(issue, "Failed");
+    assert!(status.contains(".github/workflows/ci.yml"), "{status}");
+    assert_eq!(team.forge.pull_requests(), []);
+
+    team.set_policy("intake.forbid = []");
+    team.label_again(issue);
+    team.wait_for_status(issue, READY);
+    let workflow = team.file_in_pull_request(".github/workflows/ci.yml");
+    assert_eq!(workflow, "on: push");
+}
+
+#[test]
 fn a_run_that_needs_an_approval_says_so_and_no_comment_approves_it() {
     assert_waits_for_approval("", "write:a stray:");
 }

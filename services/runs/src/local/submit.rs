@@ -97,6 +97,12 @@ impl LocalRunService {
         self.apply_policy(&policy, &job, &opened.repository, &mut validated)
             .await?;
 
+        if options.issue.is_some()
+            && let Some(tenant) = policy.tenant_policy(&self.caller)
+            && let Some(intake) = &tenant.intake
+        {
+            intake.add_forbidden_paths(Arc::make_mut(&mut validated.plan));
+        }
         pin_images(&mut validated, &self.store).await?;
         let first_record = EventRecord::first(id.clone(), validated, now_ms());
         let enqueued = self

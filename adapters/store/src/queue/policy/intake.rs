@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ropewalk_topology::Usd;
+use ropewalk_topology::{PathSet, Plan, Usd};
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 
@@ -11,6 +11,14 @@ use super::webhook::variable_name;
 
 const MIN_POLL_INTERVAL: Duration = Duration::from_millis(100);
 const MAX_POLL_INTERVAL: Duration = Duration::from_hours(24);
+/// CI obeys its settings as soon as a branch is pushed, with the repository's secrets and before any
+/// review. Once `ropewalk.toml` is merged, it decides what the next issue's run is granted.
+const DEFAULT_FORBID: [&str; 4] = [
+    "ropewalk.toml",
+    "{.github,.gitea,.forgejo}/{workflows,actions}",
+    "{.gitlab-ci.yml,.gitlab/ci,.circleci,.buildkite,.woodpecker,.woodpecker.yml,.woodpecker.yaml}",
+    "{.drone.yml,.travis.yml,azure-pipelines.yml,Jenkinsfile}",
+];
 
 /// The table `intake` of a tenant's policy.
 #[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
@@ -29,6 +37,9 @@ pub struct IntakeSettings {
     /// What those revisions and rebases may cost together.
     #[serde(deserialize_with = "deserialize::dollars")]
     pub usd: Usd,
+    /// The paths that an issue's runs must not change, in addition to the tenant's `forbid`.
+    #[serde(deserialize_with = "deserialize::patterns")]
+    forbid: PathSet,
     /// The variable that holds the secret of the forge's webhooks. Without it, they are refused.
     #[serde(deserialize_with = "optional_variable_name")]
     pub webhook_secret_env: Option<String>,
@@ -42,8 +53,17 @@ impl Default for IntakeSettings {
             poll_interval: Duration::from_secs(60),
             rounds: 5,
             usd: Usd::from_micros(20_000_000),
+            forbid: PathSet::parse(DEFAULT_FORBID).expect("these patterns are valid"),
             webhook_secret_env: None,
         }
+    }
+}
+
+impl IntakeSettings {
+    /// Adds `forbid` to the plan of an issue's first run. Its revisions and rebases inherit it.
+    pub fn add_forbidden_paths(&self, plan: &mut Plan) {
+        let patterns = plan.forbid.patterns().iter().chain(self.forbid.patterns());
+        plan.forbid = patterns.cloned().collect();
     }
 }
 
