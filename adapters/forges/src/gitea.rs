@@ -45,14 +45,18 @@ impl Gitea {
         }
     }
 
-    /// Gitea reports `read` as the permission of a user who may push only as a member of a team. It
-    /// shows a team's members to the organization's owners, and for other tokens this returns false.
-    async fn is_in_team_that_may_push(&self, user: &User) -> Result<bool, ForgeError> {
-        let api = &self.repository.api;
+    /// Returns the teams that have access to the repository.
+    async fn teams(&self) -> Result<Vec<TeamJson>, ForgeError> {
         // This list has no pages. It is refused for a repository that belongs to no organization.
-        let teams = unless_refused(api.get(self.repository.url("teams", &[])).await)?;
-        let teams: Vec<TeamJson> = teams.unwrap_or_default();
-        for team in teams.iter().filter(|team| team.may_push()) {
+        let url = self.repository.url("teams", &[]);
+        Ok(unless_refused(self.repository.api.get(url).await)?.unwrap_or_default())
+    }
+
+    /// Gitea shows every team's members to the organization's owners. A team that it hides from the
+    /// token counts as empty.
+    async fn is_in_any_team(&self, user: &User, teams: &[TeamJson]) -> Result<bool, ForgeError> {
+        let api = &self.repository.api;
+        for team in teams {
             let path = format!("/teams/{}/members/{}", team.id, path_segment(&user.login));
             let member: Option<UserJson> = unless_refused(api.get(api.url(&path, &[])).await)?;
             if member.is_some_and(|member| member.id == user.id) {
@@ -60,6 +64,12 @@ impl Gitea {
             }
         }
         Ok(false)
+    }
+
+    async fn is_collaborator(&self, user: &User) -> Result<bool, ForgeError> {
+        let url = self.repository.url("collaborators", &[]);
+        let listed: Vec<UserJson> = self.repository.api.list(url).await?;
+        Ok(listed.iter().any(|listed| listed.id == user.id))
     }
 
     /// Returns the newest of the listed pull requests that is from `branch`.
@@ -103,8 +113,19 @@ impl Forge for Gitea {
     }
 
     async fn has_write_access(&self, user: &User) -> Result<bool, ForgeError> {
-        Ok(self.repository.has_write_access(user).await?
-            || self.is_in_team_that_may_push(user).await?)
+        let is_reported = self.repository.has_write_access(user).await?;
+        // The reported permission does not show what a team may do with the code. Gitea 1.25 says
+        // `read` for a team that may push. For a team from an earlier version that may write only
+        // issues, it says `write`.
+        let teams = self.teams().await?.into_iter();
+        let (may_push, mut misreported): (Vec<_>, Vec<_>) = teams.partition(TeamJson::may_push);
+        misreported.retain(|team| team.permission == "write");
+        if is_reported && misreported.is_empty() || self.is_in_any_team(user, &may_push).await? {
+            return Ok(true);
+        }
+        Ok(is_reported
+            && self.is_collaborator(user).await?
+            && !self.is_in_any_team(user, &misreported).await?)
     }
 
     async fn issue(&self, number: u64) -> Result<Issue, ForgeError> {
@@ -302,6 +323,7 @@ fn pull_request(json: PullRequestJson) -> PullRequest {
 #[derive(Deserialize)]
 struct TeamJson {
     id: u64,
+    permission: String,
     /// The team's permission for each part of a repository.
     #[serde(default)]
     units_map: Value,
@@ -309,7 +331,8 @@ struct TeamJson {
 
 impl TeamJson {
     fn may_push(&self) -> bool {
-        self.units_map["repo.code"] == "write"
+        let for_code = self.units_map["repo.code"].as_str();
+        matches!(for_code, Some("write" | "admin" | "owner"))
     }
 }
 

@@ -132,15 +132,30 @@ impl Gitea {
         self.call(ADMINISTRATOR, &request, Value::Null);
     }
 
-    /// Creates a user whose only access comes from a team that may write these parts of every
+    /// Creates a user whose only access comes from a team that may write these parts of the
     /// repository, such as `repo.code`. Returns the user's id.
-    pub fn add_team_member(&self, user: &str, parts: &[&str]) -> i64 {
+    ///
+    /// With `is_old_team`, the team is stored as earlier versions of Gitea did, which gave it the
+    /// lowest permission of its parts as its own. No request to this version can do that.
+    pub fn add_team_member(&self, user: &str, parts: &[&str], is_old_team: bool) -> i64 {
         self.create_user(user);
         let units: Value = parts.iter().map(|&part| (part, "write")).collect();
-        let fields = json!({ "name": user, "includes_all_repositories": true, "units_map": units });
+        let fields = json!({ "name": user, "units_map": units });
         let team = self.call(ADMINISTRATOR, "POST /orgs/acme/teams", fields);
+        if is_old_team {
+            let update = format!("UPDATE team SET authorize = 2 WHERE id = {}", team["id"]);
+            let database = self.server.directory.path().join("data/gitea.db");
+            let mut sqlite = Command::new("sqlite3");
+            sqlite.env_clear().env("PATH", PATH);
+            sqlite
+                .args(["-cmd", ".timeout 60000"])
+                .arg(database)
+                .arg(update);
+            assert!(sqlite.status().unwrap().success());
+        }
         let request = format!("PUT /teams/{}/members/{user}", team["id"]);
         self.call(ADMINISTRATOR, &request, Value::Null);
+        self.call_repository(ADMINISTRATOR, &format!("PUT teams/{user}"), Value::Null);
         self.call(user, "GET /user", Value::Null)["id"]
             .as_i64()
             .unwrap()

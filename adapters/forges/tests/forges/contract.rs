@@ -32,18 +32,32 @@ async fn a_real_gitea_keeps_the_contract() {
 #[tokio::test]
 async fn a_real_gitea_shows_an_owner_who_may_push_as_a_member_of_a_team() {
     let Some(gitea) = Gitea::start() else { return };
-    let member = |login: &str, parts| ropewalk_forges::User {
-        id: gitea.add_team_member(login, parts),
+    let member = |login: &str, parts, is_old_team| ropewalk_forges::User {
+        id: gitea.add_team_member(login, parts, is_old_team),
         login: login.to_owned(),
     };
-    let developer = member("developer", &["repo.code", "repo.issues"]);
-    let triager = member("triager", &["repo.pulls", "repo.issues"]);
+    let developer = member("developer", &["repo.code", "repo.issues"], false);
+    let triager = member("triager", &["repo.pulls", "repo.issues"], false);
+    let old_triager = member("old-triager", &["repo.issues"], true);
+    let request = "GET collaborators/old-triager/permission";
+    let reported = gitea.call_repository(BOT, request, Default::default());
+    assert_eq!(reported["permission"], "write");
     let forge = connect(&gitea);
-    assert!(!forge.has_write_access(&developer).await.unwrap());
+    let issue = forge.issue(gitea.open_issue(MAINTAINER, "Title", ""));
+    let collaborator = issue.await.unwrap().author;
 
+    let who_may_push = async || {
+        let mut logins = Vec::new();
+        for user in [&collaborator, &developer, &triager, &old_triager] {
+            if forge.has_write_access(user).await.unwrap() {
+                logins.push(user.login.clone());
+            }
+        }
+        logins
+    };
+    assert_eq!(who_may_push().await, [MAINTAINER]);
     gitea.make_owner(BOT);
-    assert!(forge.has_write_access(&developer).await.unwrap());
-    assert!(!forge.has_write_access(&triager).await.unwrap());
+    assert_eq!(who_may_push().await, [MAINTAINER, "developer"]);
 }
 
 #[tokio::test]
