@@ -3,7 +3,7 @@
 use ropewalk_render::{next_steps, verdict_reasons};
 use ropewalk_store::{PullRequestState, QueueState, RunSummary, WaitsFor};
 use ropewalk_topology::agent::Question;
-use ropewalk_topology::{Digest, Event, PackageId, Run, StopReason};
+use ropewalk_topology::{Digest, Event, FailureReason, PackageId, Run, StopReason};
 
 /// A command for a person to type, and a few words on what it does.
 pub type Command = (String, &'static str);
@@ -80,6 +80,29 @@ fn public_reasons(run: &Run) -> Vec<String> {
             vec!["Its budget is spent.".to_owned()]
         }
         Some(StopReason::Halted { .. }) => vec!["It has halted.".to_owned()],
-        _ => verdict_reasons(run),
+        _ => [package_failures(run), verdict_reasons(run)].concat(),
     }
+}
+
+/// Says why packages have failed. The details are given only if they are about the change,
+/// and not for an agent's error or a check's, which may quote output from the daemon's machine.
+fn package_failures(run: &Run) -> Vec<String> {
+    use FailureReason as Reason;
+
+    let packages = run.report().packages.into_iter();
+    let failures = packages.filter_map(|package| {
+        let cause = match package.reason? {
+            Reason::Abstained
+            | Reason::JudgeRejected
+            | Reason::NoChange
+            | Reason::OwnershipViolation => package.detail?,
+            Reason::AgentFailed => "its agent failed".to_owned(),
+            Reason::CheckFailed => "its change failed a check".to_owned(),
+            Reason::Timeout => "it reached its time limit".to_owned(),
+            Reason::Budget => "the budget is spent".to_owned(),
+            _ => return None,
+        };
+        Some(format!("Package {}: {cause}", package.id))
+    });
+    failures.collect()
 }
