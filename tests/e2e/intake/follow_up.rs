@@ -111,6 +111,17 @@ fn what_a_person_has_removed_by_amending_the_commit_is_not_put_back() {
 }
 
 #[test]
+fn within_a_risk_class_a_review_after_a_persons_push_is_left_to_a_person() {
+    let (team, issue, pull) = team_with_pull_request("risk_classes.small.max_paths = 5");
+    let pushed = team.push(&team.pull_request().1, "notes", "one");
+    team.forge
+        .request_changes(MAINTAINER, pull, "write:review", &[]);
+    let status = team.wait_for_status(issue, "within its risk class");
+    assert!(status.contains("needs a person.** @maintainer"), "{status}");
+    assert_eq!((team.head(), team.run_count()), (pushed, 1));
+}
+
+#[test]
 fn a_failed_round_is_not_repeated_and_a_target_that_moves_without_a_conflict_starts_none() {
     let (team, issue, pull) = team_with_pull_request("");
     let head = team.head();

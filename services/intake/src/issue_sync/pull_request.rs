@@ -130,6 +130,11 @@ impl IssueSync<'_> {
             (NextStep::Start(_), _) => return Ok(Step::Done(Status::Waiting(None))),
         };
 
+        if round.purpose == Purpose::IncludePushedCommits && self.has_risk_class(&open).await? {
+            let obstacle = Obstacle::PushedCommitsInRiskClass;
+            return Ok(Step::Done(Status::Waiting(Some(obstacle))));
+        }
+
         let request = self.request_for(&round, &open).await?;
         followed.rounds += u32::from(round.counts_against_cap());
         self.record.pull_request = Some(followed);
@@ -199,6 +204,11 @@ impl IssueSync<'_> {
             }
         }
         Ok(reviews)
+    }
+
+    async fn has_risk_class(&self, open: &OpenPullRequest) -> Result<bool, Error> {
+        let parent = StoredRun::load(self.repository.store(), &open.parent).await?;
+        Ok(parent.run.plan().risk_class.is_some())
     }
 
     /// Gitea also reports a conflict while it is still looking for one.

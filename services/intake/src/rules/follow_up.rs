@@ -58,6 +58,9 @@ pub enum Obstacle {
     MoneySpent(Usd),
     /// A rebase would remove a person's commits from the branch.
     ConflictWithPushedCommits,
+    /// A risk class bounds only what a run adds to its base, so its runs cannot start from a
+    /// person's commit that has Ropewalk's earlier work under it.
+    PushedCommitsInRiskClass,
     /// A run has tried to deal with some feedback, which is still there.
     Unresolved,
 }

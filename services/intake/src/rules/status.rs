@@ -194,6 +194,10 @@ fn obstacle_text(obstacle: Obstacle) -> String {
             would replace commits that a person has pushed, so please merge the target into the \
             branch yourself."
             .to_owned(),
+        Obstacle::PushedCommitsInRiskClass => "a review or a check asks for changes, and a person \
+            has pushed to the branch. Ropewalk cannot build on such commits within its risk class, \
+            so please make the changes yourself."
+            .to_owned(),
         Obstacle::Unresolved => "Ropewalk has tried to deal with a review, a failed check or a \
             conflict, and has not succeeded. A new review that requests changes starts another run."
             .to_owned(),
