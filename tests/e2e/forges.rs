@@ -89,7 +89,7 @@ fn a_tenants_policy_names_the_kind_of_a_server_and_its_token() {
         .call(token.trim(), "POST /v1/runs", &request.to_string())
         .assert_is(201, "");
     project
-        .ropewalk(&["wait"])
+        .ropewalk(&["wait", &project.run_ids()[0]])
         .exits(0)
         .prints("merge_requests/1");
 }
