@@ -202,7 +202,7 @@ fn the_branch_goes_to_the_fork_and_the_pull_request_to_upstream() {
     project
         .ropewalk(&["pr", "--remote", "origin"])
         .exits(0)
-        .prints("me/shop/pull/2");
+        .prints("me/shop/pull/1");
 }
 
 #[test]
