@@ -34,7 +34,7 @@ impl Project {
         let strace = "strace -f -b execve -o /dev/null -P \"$ROPEWALK_HOME/ropewalk.db\" -e \
             inject=pwrite64:signal=KILL";
         let script = format!("exec {strace} $ROPEWALK {arguments}");
-        let killed = self.spawn_sh(&script).wait().exits(137);
+        let killed = self.spawn_sh(&script).wait();
         self.sql("DROP TRIGGER inject_fault");
 
         let reached = self.events();
@@ -43,7 +43,9 @@ impl Project {
             "SELECT position FROM events WHERE run = '{run}' AND {}",
             sql_matches_event(event, "body")
         ));
+        // A run that never came to the event may have ended by itself.
         let position: usize = position.parse().ok()?;
+        let killed = killed.exits(137);
         assert_eq!(
             killed.stdout, "",
             "the kill came only when the store was closed"
