@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ropewalk_store::{RequestId, RunClaim, Store};
-use ropewalk_topology::{Approval, Event, Role, Run, RunId, UserMessage, Verdict};
+use ropewalk_topology::{Approval, ApprovalError, Event, Role, Run, RunId, UserMessage, Verdict};
 
 use super::LeadState;
 use super::heartbeat::record_lost_supervisor;
@@ -77,6 +77,8 @@ impl LeadState {
             Event::MessageSent(_) | Event::ChangeSubmitted { .. } => {
                 !journal.read(Run::is_gate_closed)
             }
+            // Such an approval is dropped, so it has nothing to wait for.
+            _ if journal.read(|run| check_reviewed(run, request)).is_err() => true,
             _ if self.has_exclusive_child() => false,
             Event::PackagesDropped { .. } => self.busy_packages().is_empty(),
             _ => journal
@@ -95,7 +97,20 @@ impl LeadState {
     /// Tells the user that an approval is dropped, if its package has had another attempt since.
     fn report_if_replaced(&self, request: &Event) -> Result<(), Error> {
         let journal = &self.context.journal;
-        if let Event::AllowlistAmended {
+        if let Err(cause) = journal.read(|run| check_reviewed(run, request))
+            && journal.read(Run::verdict).is_none()
+        {
+            let notice = format!("an approval was not applied, because {cause}");
+            journal.record_notice(&Role::Lead, notice)?;
+        }
+        Ok(())
+    }
+}
+
+/// Fails if the request approves a change or a question that a later attempt has replaced.
+fn check_reviewed(run: &Run, request: &Event) -> Result<(), ApprovalError> {
+    match request {
+        Event::AllowlistAmended {
             package,
             reviewed: Some(reviewed),
             ..
@@ -104,14 +119,8 @@ impl LeadState {
             package,
             reviewed: Some(reviewed),
             ..
-        } = request
-            && let Err(cause) = journal.read(|run| run.check_reviewed(package, *reviewed))
-            && journal.read(Run::verdict).is_none()
-        {
-            let notice = format!("an approval was not applied, because {cause}");
-            journal.record_notice(&Role::Lead, notice)?;
-        }
-        Ok(())
+        } => run.check_reviewed(package, *reviewed),
+        _ => Ok(()),
     }
 }
 

@@ -92,6 +92,22 @@ fn a_stored_approval_is_dropped_if_another_attempt_comes_before_it_is_applied() 
 }
 
 #[test]
+fn a_message_does_not_wait_behind_a_stored_approval() {
+    let project = Project::new(&[]);
+    let run = start_with_busy_owner(&project);
+    let approve = project.spawn(&["approve", "--yes"]);
+    wait_until("the stored approval", || {
+        project.sql("SELECT count(*) FROM requests") == "1"
+    });
+    project
+        .ropewalk(&["tell", "--package", "owner", "Go on"])
+        .exits(0);
+    project.write_flag();
+    approve.wait().exits(0);
+    run.wait().exits(0);
+}
+
+#[test]
 fn the_api_refuses_an_approval_that_names_an_earlier_change() {
     let project = Project::new(&[]);
     let daemon = Daemon::start(&project, &[]);

@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use ropewalk_actors::{Assignment, Error, StartMode, record_requests};
 use ropewalk_git::Repository;
 use ropewalk_store::{NotificationTopic, QueueState, ReleaseReason, RunClaim, Store};
-use ropewalk_topology::{Run, RunId};
+use ropewalk_topology::{Event, Run, RunId};
 use serde::{Deserialize, Serialize};
 
 use super::background::{BackgroundProcess, Work};
@@ -107,32 +107,37 @@ impl RequestRunner<'_> {
         &self,
         repository: Repository,
     ) -> Result<RequestOutcome, Error> {
-        let Some(claim) = self.claim_unless_recorded().await? else {
+        let Some(claim) = self.claim_unless_recorded(|_| true).await? else {
             return Ok(RequestOutcome::Recorded);
         };
         let assignment = Assignment::new(claim, StartMode::Stored, repository);
         self.driver.drive(self.store, assignment).await
     }
 
-    /// Like [`Self::drive_unless_recorded`], but a run that no process drives stays stopped.
-    pub async fn record_without_driving(&self) -> Result<RequestOutcome, Error> {
-        let Some(claim) = self.claim_unless_recorded().await? else {
+    /// Like [`Self::drive_unless_recorded`], but a run that no process drives stays stopped. This
+    /// waits only for `request`, because an earlier approval may have to wait for a long attempt.
+    pub async fn record_without_driving(&self, request: &Event) -> Result<RequestOutcome, Error> {
+        let Some(claim) = self.claim_unless_recorded(|event| event == request).await? else {
             return Ok(RequestOutcome::Recorded);
         };
         record_requests(self.store, claim).await?;
         Ok(RequestOutcome::Stopped)
     }
 
-    /// Waits until the run can be claimed. Returns `None` if another process empties its mailbox
-    /// first.
-    async fn claim_unless_recorded(&self) -> Result<Option<RunClaim>, Error> {
+    /// Waits until the run can be claimed. Returns `None` if another process first takes every
+    /// awaited request out of its mailbox.
+    async fn claim_unless_recorded(
+        &self,
+        is_awaited: impl Fn(&Event) -> bool,
+    ) -> Result<Option<RunClaim>, Error> {
         let run = self.stored.run.id();
         let mut changes = self
             .store
             .subscribe(&[NotificationTopic::Mailbox(run.clone())]);
         loop {
             let claim = self.store.claim(run).await?;
-            if claim.is_some() || self.is_mailbox_empty().await? {
+            let requests = self.store.requests(run).await?;
+            if claim.is_some() || !requests.iter().any(|(_, event)| is_awaited(event)) {
                 return Ok(claim);
             }
             changes.wait(RECHECK_INTERVAL).await;

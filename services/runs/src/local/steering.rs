@@ -155,9 +155,11 @@ impl LocalRunService {
         stored: &StoredRun,
         request: Event,
     ) -> Result<(RequestOutcome, Run), ServiceError> {
-        self.post(stored, &[request]).await?;
+        self.post(stored, std::slice::from_ref(&request)).await?;
         let outcome = match self.runner(stored) {
-            Some(runner) if stored.entry.job.is_none() => runner.record_without_driving().await?,
+            Some(runner) if stored.entry.job.is_none() => {
+                runner.record_without_driving(&request).await?
+            }
             _ => RequestOutcome::Pending,
         };
         let run = StoredRun::load(&self.store, stored.run.id()).await?.run;
