@@ -68,6 +68,8 @@ fn an_approval_of_one_attempt_does_not_accept_the_next_attempt() {
     let of_second = request(&simulator);
     assert!(is_accepted(&simulator, &of_second));
 
+    // This goes back to the start of the second attempt, and from there to the end of the first.
+    simulator.rewind_to(|event| matches!(event, Event::AttemptStarted { .. }));
     simulator.rewind_to(|event| matches!(event, Event::AttemptFailed { .. }));
     let of_first = request(&simulator);
     assert!(is_accepted(&simulator, &of_first));
