@@ -5,6 +5,8 @@
 #   stray:      also writes a file outside its allowlist
 #   workflow:   also writes a CI workflow
 #   fail:       fails
+# The test sets `flag` to the path of that file.
+: "${flag:?}"
 prompt=$(cat)
 has() { printf '%s\n' "$prompt" | grep -o "$1" | sort -u | grep .; }
 echo '{"usd": 0.1}' >> "$ROPEWALK_USAGE"
