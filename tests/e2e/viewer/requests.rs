@@ -31,6 +31,15 @@ fn start_with_busy_owner(project: &Project) -> BackgroundProcess {
     run
 }
 
+/// Starts `approve`, and returns once its request is in the run's mailbox.
+fn store_approval(project: &Project) -> BackgroundProcess {
+    let approve = project.spawn(&["approve", "--yes"]);
+    wait_until("the stored approval", || {
+        project.sql("SELECT count(*) FROM requests") == "1"
+    });
+    approve
+}
+
 fn ask(question: &str) -> ScriptStep {
     ScriptStep::tool("ask", json!({"question": question, "writes": []}))
 }
@@ -71,10 +80,7 @@ fn an_approval_is_offered_while_the_owner_works_and_takes_effect_when_the_owner_
 fn a_stored_approval_is_dropped_if_another_attempt_comes_before_it_is_applied() {
     let project = Project::new(&[]);
     let run = start_with_busy_owner(&project);
-    let approve = project.spawn(&["approve", "--yes"]);
-    wait_until("the stored approval", || {
-        project.sql("SELECT count(*) FROM requests") == "1"
-    });
+    let approve = store_approval(&project);
     project
         .ropewalk(&["tell", "--package", "p", "Again"])
         .exits(0);
@@ -95,10 +101,7 @@ fn a_stored_approval_is_dropped_if_another_attempt_comes_before_it_is_applied() 
 fn a_message_does_not_wait_behind_a_stored_approval() {
     let project = Project::new(&[]);
     let run = start_with_busy_owner(&project);
-    let approve = project.spawn(&["approve", "--yes"]);
-    wait_until("the stored approval", || {
-        project.sql("SELECT count(*) FROM requests") == "1"
-    });
+    let approve = store_approval(&project);
     project
         .ropewalk(&["tell", "--package", "owner", "Go on"])
         .exits(0);
